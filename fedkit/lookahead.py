@@ -47,8 +47,9 @@ class Lookahead:
             if job.id not in self._ahead or len(self._ahead) <= self._refill_at:
                 now = needed[position : position + self._capacity]
                 later = arriving(self._capacity - len(now))
-                # Longest first, so that no thread is left with a long job at the end of a round.
-                self._submit([*sorted(now, key=self._cost, reverse=True), *later])
+                # Long jobs go first, so that no thread is left with one at the end of a round. The others keep
+                # their order, so that they can be merged while the rest still train.
+                self._submit([*sorted(now, key=lambda job: -max(self._cost(job), _CALL_COST)), *later])
                 more_to_come = later or position + len(now) < len(needed)
                 self._refill_at = (len(now) + len(later)) // 2 if more_to_come else 0
             future, index = self._ahead.pop(job.id)

@@ -42,6 +42,8 @@ WORKLOADS = {
     "unequal-mlp": Workload(clients=400, cohort=40, batch=20, rounds=20, hidden=(100,), unequal=True),
     "other-cnn": Workload(clients=200, cohort=12, batch=32, rounds=8, hidden=(64,), filters=(8, 12)),
     "wide-cnn": Workload(clients=200, cohort=6, batch=20, rounds=6, hidden=(128,), filters=(32, 64)),
+    "unequal-cnn": Workload(clients=1000, cohort=30, batch=32, rounds=12, hidden=(64,), filters=(16, 32), unequal=True),
+    "unequal-linear": Workload(clients=1000, cohort=50, batch=32, rounds=40, unequal=True),
     "batchnorm": Workload(clients=100, cohort=10, batch=20, rounds=4, hidden=(200, 200), extra="batchnorm"),
     "adam": Workload(clients=100, cohort=10, batch=20, rounds=4, hidden=(200, 200), extra="adam"),
     "lstm": Workload(clients=300, cohort=10, batch=20, rounds=4, extra="lstm"),

@@ -12,7 +12,7 @@ from keras.src.backend.common.global_state import get_global_attribute
 
 from fedkit.data.examples import Examples
 from fedkit.jobs import Model, Vector
-from fedkit.tasks.keras.lowering import has_convolutions
+from fedkit.tasks.keras.lowering.layers import has_convolutions
 from fedkit.tasks.keras.replicas import program
 from fedkit.tasks.keras.tracing import batch_specs, repeat, trace_for_xla, with_xla
 from fedkit.tasks.keras.variables import ModelVariables

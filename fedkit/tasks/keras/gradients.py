@@ -4,10 +4,12 @@ import warnings
 from typing import Any
 
 import keras
+import numpy as np
 import optree
 import tensorflow as tf
 
 from fedkit.data.examples import Examples
+from fedkit.tasks.keras.padding import allows_padding
 from fedkit.tasks.keras.tracing import operations, trace, trace_for_xla
 
 _UNSEEDED_OPERATIONS = {
@@ -25,17 +27,17 @@ def predict(model: keras.Model, x: Any, training: bool) -> Any:
     return model(x, training=training) if model._call_has_training_arg else model(x)
 
 
-def training_loss(model: keras.Model, batch: Examples) -> Any:
+def training_loss(model: keras.Model, batch: Examples, shares: Any = None) -> Any:
     """The compiled loss, with regularisers and whatever the layers add."""
     x, y = batch
-    return model._compute_loss(x=x, y=y, y_pred=predict(model, x, training=True), training=True)
+    return model._compute_loss(x=x, y=y, y_pred=predict(model, x, training=True), sample_weight=shares, training=True)
 
 
 class Gradients:
     """Functions from a batch's arrays to gradients: one for `full` batches and one for `any_size`.
 
-    XLA is fast but compiles for one shape, so it takes the full batches. A client's short last batch runs
-    as an ordinary graph. Nothing is padded, so no false row can reach the loss or BatchNorm.
+    XLA is fast but compiles for one shape, so it takes the full batches, followed by each row's share of the
+    loss. A client's short last batch joins them if the model is `paddable`, or else runs as an ordinary graph.
 
     Tracing now means that compiling or freezing the model later does not change this task.
     """
@@ -45,9 +47,9 @@ class Gradients:
     ) -> None:
         weights = model.trainable_weights
 
-        def gradients(batch: Examples) -> list[Any]:
+        def gradients(batch: Examples, shares: Any = None) -> list[Any]:
             with tf.GradientTape() as tape:
-                loss = optimizer.scale_loss(training_loss(model, batch))
+                loss = optimizer.scale_loss(training_loss(model, batch, shares))
             return tape.gradient(loss, weights)
 
         traced = trace(gradients, sample)
@@ -60,6 +62,11 @@ class Gradients:
             )
         structure = optree.tree_structure(sample)
         self.any_size = (lambda *arrays: gradients(structure.unflatten(arrays))) if eager else traced
-        fixed_size = trace_for_xla(model, gradients, sample, batch_size) if batch_size and not eager else None
-        self.use_xla = fixed_size is not None
-        self.full = self.any_size if fixed_size is None else fixed_size
+        self.full: Any = None
+        self.paddable = False
+        if batch_size and not eager:
+            self.paddable = allows_padding(model)
+            weighed = sample, np.ones(1)
+            self.full = trace_for_xla(
+                model, lambda pair: gradients(pair[0], pair[1] if self.paddable else None), weighed, batch_size
+            )

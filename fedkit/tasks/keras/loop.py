@@ -18,6 +18,9 @@ from fedkit.tasks.keras.replicas import program
 from fedkit.tasks.keras.tracing import batch_specs, repeat, when, with_xla
 from fedkit.tasks.keras.variables import ModelVariables
 
+# A batch that is emptier than this is quicker outside XLA than filled up.
+_MOST_PADDING = 0.75
+
 
 class TrainingLoop:
     """Trains jobs on any data shaped like `sample`. It is compiled once, whatever the clients' sizes."""
@@ -107,21 +110,32 @@ class TrainingLoop:
 
     def _epoch(self, data: Sequence[Any], order: Any, longest: Any, terms: dict[str, Any]) -> None:
         size, done = tf.size(order), 0
-        if self._batch_size:
-            batches = size // self._batch_size
-            done = batches * self._batch_size
-            full_batches = with_xla(self._full_batches) if self.gradients.use_xla else self._full_batches
+        batch = self._batch_size or size
+        if self._batch_size and self.gradients.full is not None:
+            batches = (size + int(batch * _MOST_PADDING * self.gradients.paddable)) // batch
+            done = batches * batch
             # One length for every client's order, or XLA would compile again for each.
-            when(batches > 0, lambda: full_batches(data, tf.pad(order, [[0, longest - size]]), batches, terms))
-        when(done < size, lambda: self._step(self.gradients.any_size, data, order[done:], terms))
+            padded = tf.pad(order, [[0, longest + batch - size]], constant_values=order[0])
+            when(batches > 0, lambda: with_xla(self._full_batches)(data, padded, size, batches, terms))
 
-    def _full_batches(self, data: Sequence[Any], order: Any, batches: Any, terms: dict[str, Any]) -> None:
-        size = self._batch_size
-        repeat(batches, lambda n: self._step(self.gradients.full, data, tf.slice(order, [n * size], [size]), terms))
+        def step(n: Any) -> None:
+            rows = order[done + n * batch : done + (n + 1) * batch]
+            self._apply(self.gradients.any_size(*(tf.gather(array, rows) for array in data)), terms)
 
-    def _step(self, gradients_of: Callable[..., Any], data: Sequence[Any], rows: Any, terms: dict[str, Any]) -> None:
+        repeat((size - done + batch - 1) // batch, step)
+
+    def _full_batches(self, data: Sequence[Any], order: Any, size: Any, batches: Any, terms: dict[str, Any]) -> None:
+        batch = self._batch_size or 0
+
+        def step(n: Any) -> None:
+            rows, real = tf.slice(order, [n * batch], [batch]), tf.minimum(size - n * batch, batch)
+            shares = tf.cast(tf.range(batch) < real, tf.float64) * (batch / real)
+            self._apply(self.gradients.full(*(tf.gather(array, rows) for array in data), shares), terms)
+
+        repeat(batches, step)
+
+    def _apply(self, gradients: Sequence[Any], terms: dict[str, Any]) -> None:
         weights = self._variables.weights
-        gradients = gradients_of(*(tf.gather(array, rows) for array in data))
         if "pull" in terms:
             proximal, base = terms["pull"]
             pairs = zip(weights.variables, weights.split(base), strict=True)

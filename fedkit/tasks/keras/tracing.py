@@ -8,7 +8,7 @@ import optree
 import tensorflow as tf
 
 from fedkit.data.examples import Examples
-from fedkit.tasks.keras.lowering import lowered
+from fedkit.tasks.keras.lowering.layers import lowered
 
 
 def batch_specs(sample: Examples, rows: int | None) -> list[tf.TensorSpec]:

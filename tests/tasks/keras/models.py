@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import layers
 
 SPARSE = "sparse_categorical_crossentropy"
@@ -56,6 +57,18 @@ def convolutional():
     return classifier(*hidden, shape=(8, 8, 1)), *arrays(8, 8)
 
 
+def blank_backgrounds():
+    hidden = [layers.Conv2D(4, 3, activation="relu"), layers.Conv2D(5, 3, activation="relu"), layers.MaxPool2D()]
+    x, y = arrays(12, 12)
+    x[:, :, :6] = 0
+    return classifier(*hidden, layers.Flatten(), shape=(12, 12, 1)), x, y
+
+
+def causal():
+    hidden = layers.Conv1D(4, 3, padding="causal", dilation_rate=2), layers.Conv1D(3, 4), layers.AveragePooling1D(2)
+    return classifier(*hidden, layers.Dense(2), layers.Flatten(), shape=(11, 2)), *arrays(11, 2)
+
+
 def depthwise():
     return classifier(layers.DepthwiseConv2D(3), layers.Flatten(), shape=(4, 4, 2)), *arrays(4, 4, 2)
 
@@ -64,6 +77,45 @@ def recurrent():
     x, y = np.random.default_rng(0).integers(1, 7, (ROWS, 5)), arrays(1)[1]
     x[::2, 3:] = 0
     return classifier(layers.Embedding(7, 3, mask_zero=True), layers.LSTM(4), shape=(5,), dtype="int32"), x, y
+
+
+class Cell(keras.Layer):
+    def __init__(self, **settings):
+        super().__init__(**settings)
+        self.state_size, self.mix = 3, layers.Dense(3, "tanh")
+
+    def build(self, shape):
+        self.mix.build((None, shape[-1] + 3))
+
+    def call(self, x, states):
+        state = self.mix(keras.ops.concatenate([x, states[0]], axis=1))
+        return state, [state]
+
+
+def dense_inside_a_loop():
+    return classifier(layers.RNN(Cell()), shape=(5, 2)), *arrays(5, 2)
+
+
+class Slope(keras.Layer):
+    """Training it takes a gradient of a gradient."""
+
+    def __init__(self, **settings):
+        super().__init__(**settings)
+        hidden = layers.Conv2D(4, 2, activation="tanh"), layers.Conv2D(2, 2, activation="tanh"), layers.MaxPool2D()
+        self.inner = keras.Sequential([keras.Input((4, 4, 1)), *hidden, layers.Dense(2, "tanh")])
+
+    def call(self, x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            height = self.inner(x)
+        return tape.gradient(height, x)
+
+    def compute_output_shape(self, shape):
+        return shape
+
+
+def second_derivatives():
+    return classifier(Slope(), layers.Flatten(), shape=(4, 4, 1)), *arrays(4, 4)
 
 
 def text():
@@ -140,8 +192,12 @@ KINDS = [
     batch_norm_adam,
     frozen_regularised_constrained,
     convolutional,
+    blank_backgrounds,
+    causal,
     depthwise,
     recurrent,
+    dense_inside_a_loop,
+    second_derivatives,
     text,
     two_inputs_two_outputs,
     subclassed_regression,

@@ -2,41 +2,85 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from keras import layers
 
-from fedkit.tasks.keras.lowering import convolve, max_pool
+from fedkit.tasks.keras.lowering.layers import lowered
+from fedkit.tasks.keras.tracing import operations, with_xla
 
 
-def assert_same_values_and_gradients(ours, theirs, *arrays):
-    def run(function):
-        tensors = [tf.constant(array, tf.float32) for array in arrays]
+def assert_same_values_and_gradients(layer, inputs):
+    """Keras's own layer, run eagerly, is the oracle."""
+    x = tf.constant(inputs, layer.compute_dtype)
+    model = keras.Sequential([keras.Input(x.shape[1:], dtype=x.dtype.name), layer])
+
+    def run():
         with tf.GradientTape() as tape:
-            tape.watch(tensors)
-            output = function(*tensors)
-            loss = tf.reduce_sum(tf.sin(output))
-        return [output, *tape.gradient(loss, tensors)]
+            tape.watch(x)
+            output = layer(x)
+            loss = tf.reduce_sum(tf.sin(output + 1))
+        return [output, *tape.gradient(loss, [x, *layer.trainable_weights])]
 
-    for found, expected in zip(run(ours), run(theirs), strict=True):
-        np.testing.assert_allclose(found, expected, atol=2e-3, rtol=1e-3)
+    with lowered(model):
+        traced = with_xla(run).get_concrete_function()
+    assert "call" not in vars(layer)
+    assert not any("Conv" in name or "Pool" in name for name in operations(traced))
+    for found, expected in zip(traced(), run(), strict=True):
+        np.testing.assert_allclose(found, expected, atol=3e-5 * np.abs(expected).max() + 1e-6)
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_convolution_equals_tensorflows(seed):
+@pytest.mark.parametrize("seed", range(48))
+def test_convolution_equals_keras(seed):
     rng = np.random.default_rng(seed)
-    rank = rng.choice([1, 2])
-    size, window = rng.choice([5, 6, 9, 12, 70], rank), rng.integers(1, 6, rank)
-    strides, padding = (int(rng.choice([1, 1, 2, 3])),) * rank, str(rng.choice(["valid", "same"]))
-    channels, filters = rng.integers(1, 4), rng.choice([1, 5, 33])
-    assert_same_values_and_gradients(
-        lambda x, kernel: convolve(x, kernel, strides, padding),
-        lambda x, kernel: keras.ops.conv(x, kernel, strides, padding),
-        rng.normal(size=(2, *size, channels)),
-        0.1 * rng.normal(size=(*window, channels, filters)),
+    keras.utils.set_random_seed(seed)
+    rank = int(rng.choice([1, 2]))
+    window = tuple(rng.choice([1, 2, 3, 3, 5, 7, 8], rank).tolist())
+    stride, dilation = [(1, 1), (1, 1), (1, 1), (2, 1), (3, 1), (1, 2)][rng.integers(6)]
+    size = np.array(window) * dilation + rng.choice([0, 1, 2, 5, 11, 40], rank)
+    layer = (layers.Conv1D, layers.Conv2D)[rank - 1](
+        int(rng.choice([1, 5, 33])),
+        window,
+        stride,
+        str(rng.choice(["valid", "same", "causal"][: 4 - rank])),
+        dilation_rate=dilation,
+        activation=str(rng.choice(["linear", "tanh", "softplus"])),
+        use_bias=seed % 3 > 0,
+        bias_initializer="random_normal",
     )
+    assert_same_values_and_gradients(layer, rng.normal(size=(rng.integers(1, 4), *size, rng.choice([1, 3, 4, 9]))))
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_pooling_equals_tensorflows(seed):
+@pytest.mark.parametrize("activation", ["relu", "linear"])
+def test_blank_backgrounds_give_exactly_zero_and_keep_their_gradient(activation):
+    pictures = np.random.default_rng(0).normal(size=(2, 12, 12, 4))
+    pictures[:, :7] = pictures[:, :, 9:] = 0
+    assert_same_values_and_gradients(layers.Conv2D(3, 5, activation=activation), pictures)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_pooling_equals_keras_even_in_ties(seed):
     rng = np.random.default_rng(seed)
-    size = tuple(rng.integers(1, 4, 2).tolist())
-    images = rng.normal(size=(2, *rng.integers(3, 10, 2), 3))
-    assert_same_values_and_gradients(lambda x: max_pool(x, size), lambda x: keras.ops.max_pool(x, size), images)
+    rank = 1 + seed % 2
+    kind = getattr(layers, f"{'Max' if seed % 3 else 'Average'}Pooling{rank}D")
+    pictures = rng.integers(3, size=(2, *rng.integers(3, 10, rank), 3))
+    assert_same_values_and_gradients(kind(tuple(rng.integers(1, 4, rank).tolist())), pictures)
+
+
+@pytest.mark.parametrize("units", [1, 10, 40])
+@pytest.mark.parametrize("shape", [(1, 7), (12, 7), (13, 1), (24, 7), (25, 7), (4, 5, 7)])
+def test_dense_equals_keras(shape, units):
+    layer = layers.Dense(units, "tanh", use_bias=units > 1, bias_initializer="random_normal")
+    assert_same_values_and_gradients(layer, np.random.default_rng(0).normal(size=shape))
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda: layers.Dense(3, lora_rank=2),
+        lambda: layers.Conv2D(3, 3, lora_rank=2),
+        lambda: layers.Conv2D(3, 3, activation="softmax"),
+        lambda: layers.Conv2D(3, 3, dtype="float64"),
+        lambda: layers.TimeDistributed(layers.Conv1D(3, 3)),
+    ],
+)
+def test_other_forms_of_these_layers_equal_keras(layer):
+    assert_same_values_and_gradients(layer(), np.random.default_rng(0).normal(size=(2, 6, 6, 4)))

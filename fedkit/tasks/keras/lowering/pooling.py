@@ -1,0 +1,35 @@
+"""Pooling over windows that do not overlap, on pictures with the examples last."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from fedkit.tasks.keras.lowering.products import settled
+
+
+def pool(pictures: Any, size: Sequence[int], combine: Callable[[Any], Any]) -> Any:
+    """`combine` gets a stack of small pictures, one for each place within a window."""
+    (channels, height, width, _), (tall, wide) = pictures.shape, size
+    rows, columns = height // tall, width // wide
+    whole = tf.reshape(pictures[:, : rows * tall, : columns * wide], [channels, rows, tall, columns, wide, -1])
+    return combine(tf.reshape(tf.transpose(whole, [2, 4, 0, 1, 3, 5]), [tall * wide, channels, rows, columns, -1]))
+
+
+def mean(stack: Any) -> Any:
+    return tf.reduce_mean(stack, axis=0)
+
+
+@tf.custom_gradient
+def largest(stack: Any) -> Any:
+    """In a tie, the first gets the whole gradient, as in TensorFlow."""
+    best, *others = tf.unstack(stack)
+    winner = tf.zeros_like(best, tf.int32)
+    for place, other in enumerate(others, 1):
+        best, winner = tf.maximum(best, other), tf.where(other > best, place, winner)
+
+    def gradient(slopes: Any) -> Any:
+        places = tf.range(stack.shape[0])[:, None, None, None, None]
+        return tf.where(settled(winner) == places, settled(slopes), 0)
+
+    return best, gradient
