@@ -29,13 +29,13 @@ def trace_for_xla(model: keras.Model, function: Callable[[Examples], Any], sampl
 
     The model alone decides, never a timing: the two paths differ in their last bits.
     """
-    with lowered(model):
-        traced = trace(function, sample, rows)
-    if any("Conv" in operation for operation in operations(traced)):
-        return None
     try:
+        with lowered(model):
+            traced = trace(function, sample, rows)
+        if any("Conv" in operation for operation in operations(traced)):
+            return None
         with_xla(traced).experimental_get_compiler_ir(*batch_specs(sample, rows))("hlo")
-    except (ValueError, tf.errors.OpError):
+    except (TypeError, ValueError, tf.errors.OpError):
         return None
     return traced
 

@@ -64,6 +64,12 @@ def blank_backgrounds():
     return classifier(*hidden, layers.Flatten(), shape=(12, 12, 1)), x, y
 
 
+def normalised_convolutions():
+    block = layers.Conv2D(4, 3, padding="same", use_bias=False), layers.BatchNormalization(momentum=0.5), layers.ReLU()
+    sequence = layers.Reshape((9, 4)), layers.Conv1D(2, 2), layers.BatchNormalization(), layers.Activation("tanh")
+    return classifier(*block, layers.MaxPool2D(), *sequence, layers.Flatten(), shape=(6, 7, 3)), *arrays(6, 7, 3)
+
+
 def causal():
     hidden = layers.Conv1D(4, 3, padding="causal", dilation_rate=2), layers.Conv1D(3, 4), layers.AveragePooling1D(2)
     return classifier(*hidden, layers.Dense(2), layers.Flatten(), shape=(11, 2)), *arrays(11, 2)
@@ -193,6 +199,7 @@ KINDS = [
     frozen_regularised_constrained,
     convolutional,
     blank_backgrounds,
+    normalised_convolutions,
     causal,
     depthwise,
     recurrent,

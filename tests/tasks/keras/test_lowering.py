@@ -13,7 +13,7 @@ def assert_same_values_and_gradients(layer, inputs):
     x = tf.constant(inputs, layer.compute_dtype)
     model = keras.Sequential([keras.Input(x.shape[1:], dtype=x.dtype.name), layer])
 
-    def run():
+    def run(x):
         with tf.GradientTape() as tape:
             tape.watch(x)
             output = layer(x)
@@ -21,10 +21,10 @@ def assert_same_values_and_gradients(layer, inputs):
         return [output, *tape.gradient(loss, [x, *layer.trainable_weights])]
 
     with lowered(model):
-        traced = with_xla(run).get_concrete_function()
+        traced = with_xla(run).get_concrete_function(x)
     assert "call" not in vars(layer)
     assert not any("Conv" in name or "Pool" in name for name in operations(traced))
-    for found, expected in zip(traced(), run(), strict=True):
+    for found, expected in zip(traced(x), run(x), strict=True):
         np.testing.assert_allclose(found, expected, atol=3e-5 * np.abs(expected).max() + 1e-6)
 
 
@@ -84,3 +84,19 @@ def test_dense_equals_keras(shape, units):
 )
 def test_other_forms_of_these_layers_equal_keras(layer):
     assert_same_values_and_gradients(layer(), np.random.default_rng(0).normal(size=(2, 6, 6, 4)))
+
+
+@pytest.mark.parametrize("after_pooling", [False, True])
+@pytest.mark.parametrize("rate", [0.1, 0.75])
+def test_dropout_keeps_each_number_on_its_own_chance(rate, after_pooling):
+    pooling = [layers.MaxPool2D(1)] * after_pooling
+    model = keras.Sequential([keras.Input((10, 10, 20)), *pooling, layers.Dropout(rate, seed=0)])
+    ones = tf.ones((50, 10, 10, 20))
+    with lowered(model):
+        run = with_xla(lambda x: (model(x, training=True), model(x))).get_concrete_function(ones)
+    (first, untouched), (second, _) = run(ones), run(ones)
+    assert np.array_equal(untouched, ones)
+    assert np.unique(first) == pytest.approx([0, 1 / (1 - rate)])
+    assert np.mean(first == 0) == pytest.approx(rate, abs=0.005)
+    for other in (second, *(np.roll(first, 1, axis) for axis in range(4))):
+        assert abs(np.corrcoef(np.ravel(first), np.ravel(other))[0, 1]) < 0.015

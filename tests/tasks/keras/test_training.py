@@ -44,6 +44,8 @@ def test_one_job_matches_fit_and_evaluate(kind):
     before = model.get_weights()
     simulation = trained(fk.KerasTask(model, data, batch_size=10))
     copy = simulation.model
+    outside_xla = models.depthwise, models.recurrent, models.text
+    assert (simulation.task._loop.gradients.full is None) == (kind in outside_xla)
     assert all(np.array_equal(*pair) for pair in zip(before, model.get_weights(), strict=True))
     assert not model.optimizer.built
 

@@ -1,4 +1,4 @@
-"""Which layers are rewritten, and how each then runs."""
+"""Which of a model's layers are rewritten."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -8,35 +8,23 @@ from typing import Any
 
 import keras
 import tensorflow as tf
-from keras import activations, layers
+from keras import layers
 
-from fedkit.tasks.keras.lowering.convolution import Axis, convolve
-from fedkit.tasks.keras.lowering.pooling import largest, mean, pool
-from fedkit.tasks.keras.lowering.products import rows_times_kernel
+from fedkit.tasks.keras.lowering import forms
 from fedkit.tasks.keras.variables import layers_of
 
 # Compiling takes longer with each pixel of a window.
 _LARGEST_WINDOW = 128
-_CONVOLUTIONS = (layers.Conv1D, layers.Conv2D)
-_POOLINGS = {
-    layers.MaxPooling1D: largest,
-    layers.MaxPooling2D: largest,
-    layers.AveragePooling1D: mean,
-    layers.AveragePooling2D: mean,
-}
-ELEMENTWISE = [
-    activations.get(name) for name in ("linear", "relu", "leaky_relu", "elu", "gelu", "silu", "tanh", "sigmoid")
-]
 
 
 def has_convolutions(model: keras.Model) -> bool:
     """Whether any layer is a convolution of a kind that can be rewritten."""
-    return any(_fast_form(layer) is _convolution for layer in layers_of(model))
+    return any(_fast_form(layer) is forms.convolution for layer in layers_of(model))
 
 
 @contextmanager
 def lowered(model: keras.Model) -> Iterator[None]:
-    """While this is open, the model's layers trace in their fast forms."""
+    """While this is open, the model's layers trace in their fast forms, which only XLA can run."""
     rewritten = [(layer, form) for layer in layers_of(model) if (form := _fast_form(layer))]
     try:
         for layer, form in rewritten:
@@ -47,60 +35,33 @@ def lowered(model: keras.Model) -> Iterator[None]:
             vars(layer).pop("call", None)
 
 
-def _fast_form(layer: Any) -> Callable[[Any, Any], Any] | None:
+def _fast_form(layer: Any) -> Callable[..., Any] | None:
+    """A subclass may compute anything, so only Keras's own classes count."""
     if layer.compute_dtype not in ("float32", "float64") or "call" in vars(layer):
         return None
-    if type(layer) is layers.Dense:
-        return _dense
-    if type(layer) in _CONVOLUTIONS and layer.groups == 1:
-        form, window = _convolution, layer.kernel_size
-    elif type(layer) in _POOLINGS and (layer.strides, layer.padding) == (layer.pool_size, "valid"):
-        form, window = _pooling, layer.pool_size
-    else:
-        return None
-    return form if layer.data_format == "channels_last" and math.prod(window) <= _LARGEST_WINDOW else None
+    match type(layer):
+        case layers.Dense:
+            return forms.dense
+        case layers.Conv1D | layers.Conv2D if layer.groups == 1 and _is_plain(layer, layer.kernel_size):
+            return forms.convolution
+        case layers.MaxPooling1D | layers.MaxPooling2D | layers.AveragePooling1D | layers.AveragePooling2D:
+            side_by_side = layer.strides == layer.pool_size and layer.padding == "valid"
+            return forms.pooling if side_by_side and _is_plain(layer, layer.pool_size) else None
+        case layers.ReLU | layers.LeakyReLU:
+            return forms.elementwise
+        case layers.Activation if layer.activation in forms.ELEMENTWISE:
+            return forms.elementwise
+        case layers.Dropout if layer.noise_shape is None and 0 < layer.rate < 1:
+            return forms.dropout
+        case layers.BatchNormalization if layer.axis == -1 and not getattr(layer, "renorm", False):
+            return forms.batch_normalization
+    return None
 
 
-def _call(layer: Any, form: Callable[[Any, Any], Any], inputs: Any, **options: Any) -> Any:
-    if isinstance(inputs, tf.Tensor) and inputs.dtype == layer.compute_dtype and inputs.shape.is_fully_defined():
-        return form(layer, inputs)
-    return type(layer).call(layer, inputs, **options)
+def _is_plain(layer: Any, window: tuple[int, ...]) -> bool:
+    return layer.data_format == "channels_last" and math.prod(window) <= _LARGEST_WINDOW
 
 
-def _dense(layer: Any, inputs: Any) -> Any:
-    rows = rows_times_kernel(tf.reshape(inputs, [-1, inputs.shape[-1]]), tf.convert_to_tensor(layer.kernel))
-    outputs = tf.reshape(rows, [*inputs.shape[:-1], layer.units])
-    return layer.activation(outputs + layer.bias if layer.use_bias else outputs)
-
-
-def _convolution(layer: Any, inputs: Any) -> Any:
-    pictures, kernel = _examples_last(inputs), tf.convert_to_tensor(layer.kernel)
-    settings = map(_in_two_dimensions, (layer.kernel_size, layer.strides, layer.dilation_rate))
-    axes = list(map(Axis, pictures.shape[1:3], *settings, [layer.padding] * 2))
-    early = layer.activation in ELEMENTWISE
-
-    def finish(tiles: Any) -> Any:
-        tiles = tiles + tf.reshape(layer.bias, [-1, 1, 1, 1]) if layer.use_bias else tiles
-        return layer.activation(tiles) if early else tiles
-
-    outputs = _examples_first(convolve(pictures, kernel if layer.rank == 2 else kernel[None], axes, finish), inputs)
-    return outputs if early else layer.activation(outputs)
-
-
-def _pooling(layer: Any, inputs: Any) -> Any:
-    pooled = pool(_examples_last(inputs), _in_two_dimensions(layer.pool_size), _POOLINGS[type(layer)])
-    return _examples_first(pooled, inputs)
-
-
-def _in_two_dimensions(numbers: tuple[int, ...]) -> tuple[int, ...]:
-    """A sequence is a picture one pixel high."""
-    return (1, *numbers)[-2:]
-
-
-def _examples_last(inputs: Any) -> Any:
-    """Between two rewritten layers, XLA cancels this against `_examples_first`."""
-    return tf.transpose(inputs, [3, 1, 2, 0]) if inputs.shape.rank == 4 else tf.transpose(inputs)[:, None]
-
-
-def _examples_first(pictures: Any, inputs: Any) -> Any:
-    return tf.transpose(pictures, [3, 1, 2, 0]) if inputs.shape.rank == 4 else tf.transpose(pictures[:, 0])
+def _call(layer: Any, form: Callable[..., Any], inputs: Any, *rest: Any, **options: Any) -> Any:
+    usual = tf.is_symbolic_tensor(inputs) and inputs.dtype == layer.compute_dtype and inputs.shape.is_fully_defined()
+    return (form if usual else type(layer).call)(layer, inputs, *rest, **options)

@@ -1,6 +1,6 @@
 """Pooling over windows that do not overlap, on pictures with the examples last."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -8,20 +8,17 @@ import tensorflow as tf
 from fedkit.tasks.keras.lowering.products import settled
 
 
-def pool(pictures: Any, size: Sequence[int], combine: Callable[[Any], Any]) -> Any:
-    """`combine` gets a stack of small pictures, one for each place within a window."""
+def pool(pictures: Any, size: Sequence[int], mode: str) -> Any:
+    """`mode` is "max" or "average"."""
     (channels, height, width, _), (tall, wide) = pictures.shape, size
     rows, columns = height // tall, width // wide
     whole = tf.reshape(pictures[:, : rows * tall, : columns * wide], [channels, rows, tall, columns, wide, -1])
-    return combine(tf.reshape(tf.transpose(whole, [2, 4, 0, 1, 3, 5]), [tall * wide, channels, rows, columns, -1]))
-
-
-def mean(stack: Any) -> Any:
-    return tf.reduce_mean(stack, axis=0)
+    stack = tf.reshape(tf.transpose(whole, [2, 4, 0, 1, 3, 5]), [tall * wide, channels, rows, columns, -1])
+    return _largest(stack) if mode == "max" else tf.reduce_mean(stack, axis=0)
 
 
 @tf.custom_gradient
-def largest(stack: Any) -> Any:
+def _largest(stack: Any) -> Any:
     """In a tie, the first gets the whole gradient, as in TensorFlow."""
     best, *others = tf.unstack(stack)
     winner = tf.zeros_like(best, tf.int32)
@@ -32,4 +29,4 @@ def largest(stack: Any) -> Any:
         places = tf.range(stack.shape[0])[:, None, None, None, None]
         return tf.where(settled(winner) == places, settled(slopes), 0)
 
-    return best, gradient
+    return settled(best), gradient

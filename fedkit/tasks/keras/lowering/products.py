@@ -15,7 +15,7 @@ _NARROW = 16
 @tf.custom_gradient
 def settled(tensor: Any) -> Any:
     """`tensor`, held in memory as it stands. XLA would compute it anew inside each operation that reads it."""
-    return xla.optimization_barrier(tensor)[0], settled
+    return xla.optimization_barrier(tensor)[0], lambda slopes: settled(tf.convert_to_tensor(slopes))
 
 
 @tf.custom_gradient

@@ -4,7 +4,6 @@ Pictures here are (channel, height, width, example). With the examples last, eve
 whole runs of numbers, however few channels there are.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -24,24 +23,27 @@ def windows(pictures: Any, ys: Vector, xs: Vector) -> Any:
     channels, height, width, _ = pictures.shape
     y, x = ys[:, None, :, None], xs[None, :, None, :]
     pixels = np.where((y >= 0) & (y < height) & (x >= 0) & (x < width), y * width + x, _OUTSIDE)
-    area, count = math.prod(pixels.shape[:2]), math.prod(pixels.shape[2:])
+    shape = [*pixels.shape[:2], channels, *pixels.shape[2:], -1]
+    pixels = pixels.reshape(len(ys) * len(xs), 1, -1)
+    area, _, count = pixels.shape
+    channel = tf.range(channels)[:, None]
 
     @tf.custom_gradient
-    def cut(flat: Any) -> Any:
+    def cut(runs: Any) -> Any:
         def gradient(slopes: Any) -> Any:
             # Each pixel collects from its windows. Scattering the windows back is several times slower.
-            slopes = tf.reshape(tf.transpose(settled(slopes), [1, 0, 2, 3]), [channels, area * count, -1])
-            return settled(sum(_pick(slopes, places) for places in _uses(pixels.ravel(), height * width)))
+            slopes, uses = settled(tf.reshape(slopes, [area * channels * count, -1])), _uses(pixels, height * width)
+            firsts = np.where(uses == _OUTSIDE, _OUTSIDE, uses // count * channels * count + uses % count)
+            return settled(tf.reshape(sum(_pick(slopes, first, channel * count) for first in firsts), runs.shape))
 
-        picked = tf.reshape(_pick(settled(flat), pixels.ravel()), [channels, area, count, -1])
-        return tf.transpose(picked, [1, 0, 2, 3]), gradient
+        return _pick(settled(runs), pixels, channel * height * width), gradient
 
-    flat = tf.reshape(pictures, [channels, height * width, -1])
-    return tf.reshape(cut(flat), [*pixels.shape[:2], channels, *pixels.shape[2:], -1])
+    return tf.reshape(cut(tf.reshape(pictures, [channels * height * width, -1])), shape)
 
 
 def _uses(pixels: Vector, count: int) -> Vector:
     """Row n tells where in `pixels` each of `count` pixels comes for the n-th time."""
+    pixels = pixels.ravel()
     places = np.argsort(pixels, kind="stable")[np.count_nonzero(pixels == _OUTSIDE) :]
     ordered = pixels[places]
     times_before = np.arange(len(places)) - np.searchsorted(ordered, ordered)
@@ -50,7 +52,8 @@ def _uses(pixels: Vector, count: int) -> Vector:
     return uses
 
 
-def _pick(flat: Any, places: Vector) -> Any:
-    inside = places != _OUTSIDE
-    picked = tf.gather(flat, np.where(inside, places, 0).astype(np.int32), axis=1)
-    return picked if inside.all() else tf.where(inside[:, None], picked, 0)
+def _pick(runs: Any, firsts: Vector, offsets: Any) -> Any:
+    """The runs at `firsts`, which are places in the first channel, and at the same places in each other one."""
+    inside = firsts != _OUTSIDE
+    picked = tf.gather(runs, offsets + np.where(inside, firsts, 0))
+    return picked if inside.all() else tf.where(inside[..., None], picked, 0)

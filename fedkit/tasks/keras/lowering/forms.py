@@ -1,0 +1,85 @@
+"""The fast form of each kind of layer. It takes the layer, and what the layer's own `call` takes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from fedkit.tasks.keras.lowering.convolution import Axis, convolve
+from fedkit.tasks.keras.lowering.pooling import pool
+from fedkit.tasks.keras.lowering.products import rows_times_kernel, settled
+
+ELEMENTWISE = [
+    keras.activations.get(name) for name in ("linear", "relu", "leaky_relu", "elu", "gelu", "silu", "tanh", "sigmoid")
+]
+
+
+def dense(layer: Any, inputs: Any, training: Any = None) -> Any:
+    rows = rows_times_kernel(tf.reshape(inputs, [-1, inputs.shape[-1]]), tf.convert_to_tensor(layer.kernel))
+    outputs = tf.reshape(rows, [*inputs.shape[:-1], layer.units])
+    return layer.activation(outputs + layer.bias if layer.use_bias else outputs)
+
+
+def convolution(layer: Any, inputs: Any) -> Any:
+    kernel, early = tf.convert_to_tensor(layer.kernel), layer.activation in ELEMENTWISE
+
+    def finish(tiles: Any) -> Any:
+        tiles = tiles + tf.reshape(layer.bias, [-1, 1, 1, 1]) if layer.use_bias else tiles
+        return layer.activation(tiles) if early else tiles
+
+    def run(pictures: Any) -> Any:
+        settings = map(_in_two_dimensions, (layer.kernel_size, layer.strides, layer.dilation_rate))
+        axes = list(map(Axis, pictures.shape[1:3], *settings, [layer.padding] * 2))
+        return convolve(pictures, kernel if layer.rank == 2 else kernel[None], axes, finish)
+
+    outputs = _with_examples_last(run, inputs)
+    return outputs if early else layer.activation(outputs)
+
+
+def pooling(layer: Any, inputs: Any) -> Any:
+    size = _in_two_dimensions(layer.pool_size)
+    return _with_examples_last(lambda pictures: pool(pictures, size, layer.pool_mode), inputs)
+
+
+def elementwise(layer: Any, inputs: Any) -> Any:
+    return _in_passing(lambda x: type(layer).call(layer, x), inputs)
+
+
+def dropout(layer: Any, inputs: Any, training: Any = False) -> Any:
+    """Keras's generator takes thirty times as long under XLA, which works out the seed again for each number."""
+
+    def run(x: Any) -> Any:
+        seed = settled(tf.cast(layer.seed_generator.next(), tf.int32))
+        kept = settled(tf.random.stateless_uniform(x.shape, seed, alg="threefry") >= layer.rate)
+        return tf.where(kept, x / (1 - layer.rate), 0)
+
+    return _in_passing(run, inputs) if training else inputs
+
+
+def batch_normalization(layer: Any, inputs: Any, training: Any = None, mask: Any = None) -> Any:
+    if mask is not None or not _was_just_turned(inputs):
+        return type(layer).call(layer, inputs, training, mask)
+    turned = object.__new__(type(layer))
+    vars(turned).update(vars(layer), axis=0, _reduction_axes=[1, 2, 3])
+    return _with_examples_last(lambda pictures: type(layer).call(turned, pictures, training), inputs)
+
+
+def _with_examples_last(function: Callable[[Any], Any], inputs: Any) -> Any:
+    """XLA cancels one layer's last transpose against the next one's first. A sequence is a picture one pixel high."""
+    if inputs.shape.rank == 3:
+        return tf.transpose(function(tf.transpose(inputs)[:, None])[:, 0])
+    return tf.transpose(function(tf.transpose(inputs, [3, 1, 2, 0])), [3, 1, 2, 0])
+
+
+def _in_passing(function: Callable[[Any], Any], inputs: Any) -> Any:
+    """For a function that does not mind the layout, so that it does not keep the transposes around it apart."""
+    return _with_examples_last(function, inputs) if _was_just_turned(inputs) else function(inputs)
+
+
+def _was_just_turned(inputs: Any) -> bool:
+    return inputs.op.type == "Transpose" and inputs.shape.rank in (3, 4)
+
+
+def _in_two_dimensions(numbers: tuple[int, ...]) -> tuple[int, ...]:
+    return (1, *numbers)[-2:]
