@@ -7,23 +7,18 @@ wall clock and nothing else.
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
+from concurrent.futures import Future
 from itertools import accumulate
 
 from fedkit.jobs import Job, Model
 from fedkit.tasks.base import Task
+from fedkit.threads import pool
 
 _RESULT_BYTES = 32 * 2**20
 _JOBS_PER_THREAD = 64
 # Costs are in parameters updated. Small jobs share a call, since the call would take longer than they do.
 _STEP_COST = 20_000
 _CALL_COST = 3_000_000
-
-
-@cache
-def _pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, thread_name_prefix="fedkit")
 
 
 class Lookahead:
@@ -71,7 +66,7 @@ class Lookahead:
         for job, before in zip(jobs, costs_before, strict=True):
             groups[before * calls // total].append(job)
         for group in groups.values():
-            future = _pool(self._threads).submit(self._task.train, group, self._seed)
+            future = pool(self._threads, "jobs").submit(self._task.train, group, self._seed)
             self._ahead.update({job.id: (future, index) for index, job in enumerate(group)})
 
     def _cost(self, job: Job) -> int:

@@ -1,8 +1,8 @@
 """Run a task under a protocol, and keep the record."""
 
 import math
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -19,10 +19,9 @@ from fedkit.saving import snapshot as snapshots
 from fedkit.saving.outlet import Outlet, outlet_for
 from fedkit.saving.snapshot import Snapshot
 from fedkit.tasks.base import Task
+from fedkit.threads import at_most, usual_threads
 from fedkit.trace import ROUND_COLUMNS, Table, Trace
 
-# Each thread compiles its own copy of the training loop, and beyond this Python cannot feed them.
-_MOST_THREADS = 8
 _SECONDS_BEFORE_PROGRESS_BAR = 2
 _SETTINGS = ("protocol", "network", "seed", "evaluate_every")
 
@@ -40,7 +39,7 @@ class Simulation:
         evaluate_every: Evaluate round 0 and every so many rounds after it; None for never.
         release: Release managers. Each round they get its metrics and a lazy "model", with the round as key.
         logger: A `Logger`, which keeps metrics and checkpoints in a folder and can resume from them.
-        threads: How many clients to train at once. By default, one for each core, up to 8.
+        threads: How many clients to train, or parts of the test set to evaluate, at once. By default, one for each core, up to 8.
         start: A snapshot of a run on the same task, to go on from. See also `fork`.
 
     >>> import fedkit as fk
@@ -63,7 +62,7 @@ class Simulation:
         start: Snapshot | None = None,
     ) -> None:
         network = Network() if network is None else network
-        threads = min(machine.cores(), _MOST_THREADS) if threads is None else threads
+        threads = usual_threads() if threads is None else threads
         _check_kind("task", task, Task, "fk.KerasTask(model, data)")
         _check_kind("protocol", protocol, Protocol, "fk.Sync(fk.FedAvg())")
         _check_kind("network", network, Network, "fk.Network.lognormal()")
@@ -83,7 +82,8 @@ class Simulation:
         self._strategy_at_start = snapshots.describe_strategy(self._engine)
         self._outlet = outlet_for(self, release, logger)
         self._shield = InterruptShield()
-        scores = self._evaluate(0, task.initial, self._engine.state.memory)
+        with at_most(threads):
+            scores = self._evaluate(0, task.initial, self._engine.state.memory)
         if taken := [name for name, _ in ROUND_COLUMNS if name in scores]:
             raise SettingError(f"The trace has its own column {taken[0]!r}: give that metric another name.")
         self._unscored = dict.fromkeys(scores, math.nan)
@@ -161,7 +161,7 @@ class Simulation:
 
     def step(self) -> None:
         """Handle one event: a job ends, a deadline passes, or the buffer is merged."""
-        with self._writing(), self._shield.installed(), _quiet_overflow():
+        with self._running():
             self._step()
 
     def run(self, rounds: int | None = None, *, time: float | None = None, progress: bool = True) -> Trace:
@@ -185,7 +185,7 @@ class Simulation:
             delay=_SECONDS_BEFORE_PROGRESS_BAR, disable=not progress,
         )  # fmt: skip
         try:
-            with self._writing(), self._shield.installed(), _quiet_overflow():
+            with self._running():
                 while state.round < last_round and round_time < last_time:
                     if self._step():
                         round_time = state.time
@@ -218,6 +218,13 @@ class Simulation:
             self._outlet.after_round()
         return model is not None
 
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        # Overflow becomes an error that names the client or the strategy, so NumPy need not warn of it.
+        quiet = np.errstate(over="ignore", invalid="ignore")
+        with self._writing(), self._shield.installed(), at_most(self._threads), quiet:
+            yield
+
     def _writing(self) -> AbstractContextManager[None]:
         return self._outlet.writing() if self._outlet else nullcontext()
 
@@ -237,11 +244,6 @@ class Simulation:
 
     def __repr__(self) -> str:
         return f"<Simulation of {self.protocol!r} at round {self.round}, {self.time:.4g} s>"
-
-
-def _quiet_overflow() -> np.errstate:
-    """Overflow becomes an error that names the client or the strategy, so NumPy need not warn of it."""
-    return np.errstate(over="ignore", invalid="ignore")
 
 
 def _check_kind(name: str, given: object, kind: type, example: str) -> None:

@@ -169,12 +169,36 @@ def test_other_precisions_learn(policy):
     assert loss.iloc[-1] < 0.01 * loss.iloc[0]
 
 
-def test_large_test_sets_match_evaluate():
-    model, x, y = models.convolutional()
+class Boldest(keras.Metric):
+    """Not a sum, so it cannot be measured in parts."""
+
+    def __init__(self):
+        super().__init__(name="boldest")
+        self.highest = self.add_variable((), "zeros")
+
+    def update_state(self, y_true, y_pred, sample_weight=None):
+        self.highest.assign(keras.ops.maximum(self.highest, keras.ops.max(y_pred)))
+
+    def result(self):
+        return self.highest
+
+
+def stock_metrics():
+    stock = keras.metrics
+    curves = stock.AUC(name="auc"), stock.Recall(name="recall"), stock.F1Score("macro"), stock.R2Score()
+    return ["accuracy", *curves, stock.OneHotMeanIoU(3, name="iou"), stock.RootMeanSquaredError()]
+
+
+@pytest.mark.parametrize("metrics", [stock_metrics, lambda: ["accuracy", Boldest()]])
+@pytest.mark.parametrize(("kind", "rows"), [(models.convolutional, 2500), (models.dense, 9001)])
+def test_large_test_sets_match_evaluate_on_any_number_of_threads(kind, rows, metrics):
+    model, x, y = kind()
+    models.compiled(model, loss="categorical_crossentropy", metrics=metrics())
     rng = np.random.default_rng(1)
-    test = rng.normal(size=(2500, 8, 8)), rng.integers(3, size=2500)
-    task = fk.KerasTask(model, fk.FederatedData([(x, y)], test))
+    test = rng.normal(size=(rows, *x.shape[1:])), np.eye(3)[rng.integers(3, size=rows)]
+    task = fk.KerasTask(model, fk.FederatedData([(x, np.eye(3)[y])], test), batch_size=None)
     assert task.evaluate(task.initial) == pytest.approx(model.evaluate(*test, 500, 0, return_dict=True), abs=1e-5)
+    assert trained(task, threads=1).trace == trained(task, threads=3).trace
 
 
 def test_a_fingerprint_follows_the_settings_and_not_the_generated_names():
