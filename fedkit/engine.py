@@ -252,8 +252,8 @@ class Engine:
 
 
 def is_finite(vector: NDArray[Any]) -> bool:
-    """Whether `vector` is free of NaN and infinity."""
-    return not vector.size or np.count_nonzero(np.isfinite(vector)) == vector.size
+    """Whether `vector` is free of NaN and infinity. Its squared length is the quick way to tell, but may overflow."""
+    return not vector.size or math.isfinite(vector.dot(vector)) or bool(np.isfinite(vector).all())
 
 
 def _shares_done(timing: Timing, time: float) -> list[float]:

@@ -28,7 +28,7 @@ def uniform(seed: int, purpose: str, *keys: int) -> float:
 
 
 def _digest(seed: int, purpose: str, keys: tuple[int, ...]) -> bytes:
-    return blake2b(" ".join(map(str, (seed, purpose, *keys))).encode()).digest()
+    return blake2b((f"{seed} {purpose}" + " %d" * len(keys) % keys).encode()).digest()
 
 
 class _HashedSeed(ISeedSequence):

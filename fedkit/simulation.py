@@ -39,7 +39,7 @@ class Simulation:
         evaluate_every: Evaluate round 0 and every so many rounds after it; None for never.
         release: Release managers. Each round they get its metrics and a lazy "model", with the round as key.
         logger: A `Logger`, which keeps metrics and checkpoints in a folder and can resume from them.
-        threads: How many clients to train, or parts of the test set to evaluate, at once. By default, one for each core, up to 8.
+        threads: For training and evaluating. By default, one for each core, up to 8.
         start: A snapshot of a run on the same task, to go on from. See also `fork`.
 
     >>> import fedkit as fk

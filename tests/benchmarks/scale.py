@@ -80,29 +80,40 @@ def population():
 
 
 def protocols():
-    import networkx as nx
     import workloads
     from runners import keras_model
 
-    work = workloads.WORKLOADS["mlp"]
-    task = fk.KerasTask(keras_model.build(work, (784,)), fk.FederatedData(workloads.clients(work)[:20]), batch_size=10)
-    ring = nx.cycle_graph(20)
-    runs = {
-        "Sync": (fk.Sync(fk.FedAvg(), 10), 16, 2),
-        "Async, buffer 5": (fk.Async(fk.FedBuff(), 10, buffer=5), 32, 2),
-        "Async, buffer 1": (fk.Async(fk.FedAsync(), 10), 160, 2),
-        "Gossip, synchronous": (fk.Gossip(ring), 8, 2),
-        "Gossip, asynchronous": (fk.Gossip(ring, asynchronous=True), 8, 2),
-        "Sync on one thread": (fk.Sync(fk.FedAvg(), 10), 16, 1),
-    }
-    turns = [
-        {name: jobs_per_second(task, protocol, rounds, evaluate_every=None, threads=threads)
-         for name, (protocol, rounds, threads) in runs.items()}
+    def pictures(name, clients):
+        work = workloads.WORKLOADS[name]
+        data = fk.FederatedData(workloads.clients(work)[:clients])
+        return fk.KerasTask(keras_model.build(work, data.clients[0][0].shape[1:]), data, batch_size=work.batch)
+
+    print("\n| Task | Sync, jobs/s | Async, buffer 5 | Async, buffer 1 | Gossip | Asynchronous Gossip | One thread |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    compare_protocols("cnn", pictures("cnn", 20), cohort=10, jobs=100)
+    compare_protocols("mlp", pictures("mlp", 20), cohort=10, jobs=160)
+    compare_protocols("linear", pictures("linear", 100), cohort=50, jobs=3000)
+    compare_protocols("digits", digits_task(), cohort=20, jobs=3000)
+
+
+def compare_protocols(name, task, cohort, jobs):
+    import networkx as nx
+
+    ring = nx.cycle_graph(len(task.clients))
+    runs = [
+        (fk.Sync(fk.FedAvg(), cohort), cohort, 2),
+        (fk.Async(fk.FedBuff(), cohort, buffer=5), 5, 2),
+        (fk.Async(fk.FedAsync(), cohort), 1, 2),
+        (fk.Gossip(ring), len(ring), 2),
+        (fk.Gossip(ring, asynchronous=True), len(ring), 2),
+        (fk.Sync(fk.FedAvg(), cohort), cohort, 1),
+    ]
+    turns = np.array([
+        [jobs_per_second(task, protocol, jobs // size, evaluate_every=None, threads=n) for protocol, size, n in runs]
         for _ in range(6)
-    ][1:]  # fmt: skip
-    for name in runs:
-        rate, share = (statistics.median(turn[name] / (turn["Sync"] if of else 1) for turn in turns) for of in (0, 1))
-        report(f"mlp, {name}", f"{rate:.0f} jobs/s, {share:.2f} of Sync")
+    ][1:])  # fmt: skip
+    shares = np.median(turns / turns[:, :1], axis=0)[1:]
+    report(name, " | ".join([f"{np.median(turns[:, 0]):,.0f}", *(f"{share:.2f}" for share in shares)]))
 
 
 def keras_memory():
@@ -124,7 +135,7 @@ def keras_memory():
     report("20 more models, each with its own task", f"{megabytes() - before:+.0f} MB")
 
 
-CHECKS = {check.__name__: check for check in (importing, quadratic, population, protocols, keras_memory)}
+CHECKS = {check.__name__: check for check in (importing, quadratic, population, keras_memory, protocols)}
 
 if __name__ == "__main__":
     if len(sys.argv) == 2:
