@@ -5,6 +5,7 @@ wall clock and nothing else.
 """
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
@@ -16,9 +17,10 @@ from fedkit.threads import pool
 
 _RESULT_BYTES = 32 * 2**20
 _JOBS_PER_THREAD = 64
-# Costs are in parameters updated. Small jobs share a call, since the call would take longer than they do.
-_STEP_COST = 20_000
-_CALL_COST = 3_000_000
+# Shorter jobs share a call, since the call would take longer than they do.
+_CALL_SECONDS = 0.005
+# Enough to keep the threads busy. More would be wasted when the run ends.
+_CALLS_AHEAD_PER_THREAD = 3
 
 
 class Lookahead:
@@ -30,6 +32,8 @@ class Lookahead:
         self._threads = threads
         fits = _RESULT_BYTES // (task.initial.weights.nbytes + task.initial.statistics.nbytes)
         self._capacity = max(2 * threads, min(fits, _JOBS_PER_THREAD * threads))
+        self._usual_steps = float(task.steps.mean())
+        self._step_seconds = _CALL_SECONDS  # The least seen, which leaves out compiling.
         self._refill_at = 0
         self._ahead: dict[int, tuple[Future[list[Model]], int]] = {}
 
@@ -41,10 +45,11 @@ class Lookahead:
                 continue
             if job.id not in self._ahead or len(self._ahead) <= self._refill_at:
                 now = needed[position : position + self._capacity]
-                later = arriving(self._capacity - len(now))
+                in_a_call = math.ceil(_CALL_SECONDS / (self._usual_steps * self._step_seconds))
+                later = arriving(min(self._capacity - len(now), _CALLS_AHEAD_PER_THREAD * self._threads * in_a_call))
                 # Long jobs go first, so that no thread is left with one at the end of a round. The others keep
                 # their order, so that they can be merged while the rest still train.
-                self._submit([*sorted(now, key=lambda job: -max(self._cost(job), _CALL_COST)), *later])
+                self._submit([*sorted(now, key=lambda job: -max(self._seconds(job), _CALL_SECONDS)), *later])
                 more_to_come = later or position + len(now) < len(needed)
                 self._refill_at = (len(now) + len(later)) // 2 if more_to_come else 0
             future, index = self._ahead.pop(job.id)
@@ -60,14 +65,24 @@ class Lookahead:
 
     def _submit(self, jobs: list[Job]) -> None:
         jobs = [job for job in jobs if job.id not in self._ahead]
-        *costs_before, total = accumulate(map(self._cost, jobs), initial=0)
-        calls = self._threads * math.ceil(total / _CALL_COST / self._threads)
+        *steps_before, total = accumulate(map(self._steps, jobs), initial=0)
+        calls = self._threads * math.ceil(total * self._step_seconds / _CALL_SECONDS / self._threads)
         groups = defaultdict[int, list[Job]](list)
-        for job, before in zip(jobs, costs_before, strict=True):
+        for job, before in zip(jobs, steps_before, strict=True):
             groups[before * calls // total].append(job)
         for group in groups.values():
-            future = pool(self._threads, "jobs").submit(self._task.train, group, self._seed)
+            future = pool(self._threads, "jobs").submit(self._train, group)
             self._ahead.update({job.id: (future, index) for index, job in enumerate(group)})
 
-    def _cost(self, job: Job) -> int:
-        return self._task.steps.item(job.client) * (job.base.weights.size + _STEP_COST)
+    def _train(self, jobs: list[Job]) -> list[Model]:
+        started = time.perf_counter()
+        models = self._task.train(jobs, self._seed)
+        seconds = max(time.perf_counter() - started, 1e-6)
+        self._step_seconds = min(self._step_seconds, seconds / sum(map(self._steps, jobs)))
+        return models
+
+    def _steps(self, job: Job) -> int:
+        return self._task.steps.item(job.client)
+
+    def _seconds(self, job: Job) -> float:
+        return self._steps(job) * self._step_seconds
