@@ -13,7 +13,7 @@ ClientId: TypeAlias = Hashable
 
 def read_only(array: Vector) -> Vector:
     """Lock `array`, which many jobs may share, and return it."""
-    array.setflags(False)
+    array.setflags(write=False)
     return array
 
 

@@ -75,7 +75,10 @@ class QuadraticTask(Task):
     def evaluate(self, model: Model) -> dict[str, float]:
         """The clients' mean `loss`, and the `distance` to the `optimum` of that loss."""
         gap = model.weights - self.optimum
-        return {"loss": self._least_loss + float(gap.dot(self._curvature * gap)) / 2, "distance": math.sqrt(gap.dot(gap))}
+        return {
+            "loss": self._least_loss + float(gap.dot(self._curvature * gap)) / 2,
+            "distance": math.sqrt(gap.dot(gap)),
+        }
 
     def fingerprint(self) -> dict[str, str]:
         return super().fingerprint() | {

@@ -15,7 +15,7 @@ from fedkit.data.examples import Examples
 from fedkit.jobs import Model, Vector
 from fedkit.tasks.keras.lowering.layers import has_convolutions
 from fedkit.tasks.keras.replicas import program
-from fedkit.tasks.keras.tracing import batch_specs, repeat, trace_for_xla, with_xla
+from fedkit.tasks.keras.tracing import batch_specs, repeat, rounded_up, trace_for_xla, with_xla
 from fedkit.tasks.keras.variables import Flat, ModelVariables
 from fedkit.threads import MOST_THREADS, side_by_side
 
@@ -61,8 +61,8 @@ class Evaluation:
                 test_batches(with_xla(fixed_size), data, most_rows, full)
                 data = tuple(array[full * most_rows :] for array in data)
             rows = tf.shape(data[0])[0]
-            size = _rounded_up(rows, _rounded_up(rows, most_rows))  # Batches of nearly equal size.
-            test_batches(lambda *batch: test(structure.unflatten(batch)), data, size, _rounded_up(rows, size))
+            size = rounded_up(rows, rounded_up(rows, most_rows))  # Batches of nearly equal size.
+            test_batches(lambda *batch: test(structure.unflatten(batch)), data, size, rounded_up(rows, size))
             results = model.get_metrics_result()
             self._names = self._names or _renumbered(list(results))
             return [tallies.read(), *map(tf.convert_to_tensor, results.values())]
@@ -102,7 +102,3 @@ def _renumbered(names: list[str]) -> list[str]:
         for rank, number in enumerate(sorted(number for number in numbers if number < made)):
             text = re.sub(f"{before}_{number}{after}", f"{stem}_{rank}" if rank else stem, text)
     return text.split("\n")
-
-
-def _rounded_up(dividend: Any, divisor: Any) -> Any:
-    return -(-dividend // tf.maximum(divisor, 1))

@@ -37,7 +37,7 @@ class Gradients:
     """Functions from a batch's arrays to gradients: one for `full` batches and one for `any_size`.
 
     XLA is fast but compiles for one shape, so it takes the full batches, followed by each row's share of the
-    loss. A client's short last batch joins them if the model is `paddable`, or else runs as an ordinary graph.
+    loss. A client's short last batch may join them if the model is `paddable`.
 
     Tracing now means that compiling or freezing the model later does not change this task.
     """

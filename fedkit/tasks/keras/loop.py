@@ -3,23 +3,22 @@
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import accumulate
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from fedkit.data.examples import Examples
-from fedkit.jobs import Job, Model, Vector, read_only
+from fedkit.jobs import Vector
+from fedkit.tasks.keras.calls import Room
 from fedkit.tasks.keras.copies import fresh_optimizer
 from fedkit.tasks.keras.gradients import Gradients
 from fedkit.tasks.keras.replicas import program
-from fedkit.tasks.keras.tracing import batch_specs, repeat, when, with_xla
+from fedkit.tasks.keras.tracing import batch_specs, repeat, rounded_up, when, with_xla
 from fedkit.tasks.keras.variables import ModelVariables
 
-# A batch that is emptier than this is quicker outside XLA than filled up.
-_MOST_PADDING = 0.75
+# With more false rows than this for each real one, short batches are quicker outside XLA.
+_MOST_PADDING = 3
 
 
 class TrainingLoop:
@@ -38,37 +37,20 @@ class TrainingLoop:
         self._eager = eager
         variables.note_others(self.gradients.variables)
         self._fresh_state = [(variable.value, variable.numpy()) for variable in self.optimizer.variables]
-        self._programs: dict[tuple[bool, bool], Callable[..., Any]] = {}
+        self._programs: dict[tuple[Any, ...], Callable[..., Any]] = {}
         self._tracing = threading.Lock()
 
-    def run(
-        self, jobs: Sequence[Job], orders: Sequence[Vector], seeds: Sequence[int], data: Sequence[Vector], longest: int
-    ) -> list[Model]:
-        """Train jobs that all use, or all do without, a proximal term and a correction.
+    def stays_in_xla(self, sizes: Vector) -> bool:
+        """Whether clients of these sizes can be trained without ever leaving XLA, which small jobs gain most from."""
+        if not self._batch_size or self.gradients.full is None:
+            return False
+        empty = (-sizes % self._batch_size).sum()
+        return bool(empty <= _MOST_PADDING * sizes.sum() * self.gradients.paddable)
 
-        Each job's order has one line for each epoch, which lists its rows of `data`, `longest` at the most.
-        """
-        proximal, correction = jobs[0].instructions
-        bases = {id(job.base): job.base for job in jobs}  # Jobs often share one.
-        slots = {key: slot for slot, key in enumerate(bases)}
-        firsts = accumulate((order.size for order in orders), initial=0)
-        plans = zip(jobs, firsts, orders, seeds, strict=False)
-        weights, statistics = self._program(bool(proximal), correction is not None)(
-            np.array([base.weights for base in bases.values()]),
-            np.array([base.statistics for base in bases.values()]),
-            [job.instructions.proximal for job in jobs],
-            [() if correction is None else job.instructions.correction for job in jobs],
-            [(slots[id(job.base)], first, *order.shape, seed) for job, first, order, seed in plans],
-            np.concatenate(orders, axis=None),
-            longest,
-            *data,
-        )
-        return [Model(*pair) for pair in zip(read_only(weights), read_only(statistics), strict=True)]
-
-    def _program(self, pulled: bool, corrected: bool) -> Callable[..., Any]:
-        """Plain training has its own program, so that it does not pay for terms that are zero."""
+    def program(self, terms: tuple[bool, bool], room: Room, in_xla: bool) -> Callable[..., Any]:
+        """What `calls.run` calls. Plain training has its own, so that it does not pay for terms that are zero."""
         with self._tracing:
-            if (pulled, corrected) not in self._programs:
+            if (key := (terms, room, in_xla)) not in self._programs:
                 weights, statistics = self._variables.weights, self._variables.statistics
                 specs = [
                     weights.spec(None),
@@ -77,30 +59,40 @@ class TrainingLoop:
                     tf.TensorSpec([None, None], weights.dtype),
                     tf.TensorSpec([None, 5], tf.int32),
                     tf.TensorSpec([None], tf.int32),
-                    tf.TensorSpec([], tf.int32),
                     *batch_specs(self._sample, None),
                 ]
-                train = partial(self._train_jobs, pulled, corrected)
-                self._programs[pulled, corrected] = program(train, specs, self._variables.fixed, self._eager)
-            return self._programs[pulled, corrected]
+                self._programs[key] = program(partial(self._call, *key), specs, self._variables.fixed, self._eager)
+            return self._programs[key]
 
-    def _train_jobs(self, pulled: bool, corrected: bool, *tensors: Any) -> list[Any]:
-        bases, statistics, proximals, corrections, plans, orders, longest, *data = tensors
-        results = self._variables.weights, self._variables.statistics
+    def _call(self, terms: tuple[bool, bool], room: Room, in_xla: bool, *tensors: Any) -> list[Any]:
+        by_job, orders, data = list(tensors[:5]), _filled(tensors[5], room.rows), tensors[6:]
+        jobs, train = tf.shape(by_job[-1])[0], partial(self._train_jobs, *terms, in_xla)
+        if in_xla:
+            train, by_job = with_xla(train), [_filled(tensor, room.jobs) for tensor in by_job]
+        stacks = iter(train(jobs, by_job, orders, data))
+        # Joining is ten times slower inside XLA.
+        flats = self._variables.weights, self._variables.statistics
+        return [flat.join([next(stacks)[:jobs] for _ in flat.variables], jobs) for flat in flats]
+
+    def _train_jobs(
+        self, pulled: bool, corrected: bool, in_xla: bool, jobs: Any, by_job: Sequence[Any], orders: Any, data: Any
+    ) -> list[Any]:
+        bases, statistics, proximals, corrections, plans = by_job
+        results = [*self._variables.weights.variables, *self._variables.statistics.variables]
+        epoch = self._full_batches if in_xla else self._epoch
 
         def train_job(job: Any, *trained: tf.TensorArray) -> list[tf.TensorArray]:
             slot, first, epochs, size, seed = tf.unstack(tf.gather(plans, job))
             base = tf.gather(bases, slot)
             self._begin_job(base, tf.gather(statistics, slot), seed)
-            terms = {"pull": (proximals[job], base)} if pulled else {}
-            terms |= {"correction": corrections[job]} if corrected else {}
-            repeat(epochs, lambda n: self._epoch(data, tf.slice(orders, [first + n * size], [size]), longest, terms))
+            terms = {"pull": (tf.gather(proximals, job), base)} if pulled else {}
+            terms |= {"correction": tf.gather(corrections, job)} if corrected else {}
+            repeat(epochs, lambda n: epoch(data, orders, first + n * size, size, terms))
             if self.optimizer.use_ema:
                 self.optimizer.finalize_variable_values(self._variables.weights.variables)
-            return [array.write(job, flat.read()) for array, flat in zip(trained, results, strict=True)]
+            return [array.write(job, variable.value) for array, variable in zip(trained, results, strict=True)]
 
-        jobs = tf.shape(plans)[0]
-        empty = [tf.TensorArray(flat.dtype, jobs, element_shape=flat.spec().shape) for flat in results]
+        empty = [tf.TensorArray(v.dtype, tf.shape(plans)[0], element_shape=v.shape) for v in results]
         return [array.stack() for array in repeat(jobs, train_job, *empty)]
 
     def _begin_job(self, weights: Any, statistics: Any, seed: Any) -> None:
@@ -108,31 +100,30 @@ class TrainingLoop:
         for variable, value in self._fresh_state:
             variable.assign(value)
 
-    def _epoch(self, data: Sequence[Any], order: Any, longest: Any, terms: dict[str, Any]) -> None:
-        size, done = tf.size(order), 0
-        batch = self._batch_size or size
-        if self._batch_size and self.gradients.full is not None:
-            batches = (size + int(batch * _MOST_PADDING * self.gradients.paddable)) // batch
-            done = batches * batch
-            # One length for every client's order, or XLA would compile again for each.
-            padded = tf.pad(order, [[0, longest + batch - size]], constant_values=order[0])
-            when(batches > 0, lambda: with_xla(self._full_batches)(data, padded, size, batches, terms))
+    def _epoch(self, data: Sequence[Any], orders: Any, first: Any, size: Any, terms: dict[str, Any]) -> None:
+        """Full batches go to XLA, if it can run the model, and the rest through an ordinary graph."""
+        batch, done = self._batch_size or size, 0
+        if self.gradients.full is not None:
+            done = size // batch * batch
+            when(done > 0, lambda: with_xla(self._full_batches)(data, orders, first, done, terms))
 
         def step(n: Any) -> None:
-            rows = order[done + n * batch : done + (n + 1) * batch]
+            rows = orders[first + done + n * batch : first + tf.minimum(done + (n + 1) * batch, size)]
             self._apply(self.gradients.any_size(*(tf.gather(array, rows) for array in data)), terms)
 
-        repeat((size - done + batch - 1) // batch, step)
+        repeat(rounded_up(size - done, batch), step)
 
-    def _full_batches(self, data: Sequence[Any], order: Any, size: Any, batches: Any, terms: dict[str, Any]) -> None:
-        batch = self._batch_size or 0
+    def _full_batches(self, data: Sequence[Any], orders: Any, first: Any, size: Any, terms: dict[str, Any]) -> None:
+        """A short last batch is filled up with its own last row, at weight zero."""
+        batch = self._batch_size
 
         def step(n: Any) -> None:
-            rows, real = tf.slice(order, [n * batch], [batch]), tf.minimum(size - n * batch, batch)
-            shares = tf.cast(tf.range(batch) < real, tf.float64) * (batch / real)
+            places = n * batch + tf.range(batch)
+            rows = tf.gather(orders, first + tf.minimum(places, size - 1))
+            shares = tf.cast(places < size, tf.float64) * (batch / tf.minimum(size - n * batch, batch))
             self._apply(self.gradients.full(*(tf.gather(array, rows) for array in data), shares), terms)
 
-        repeat(batches, step)
+        repeat(rounded_up(size, batch), step)
 
     def _apply(self, gradients: Sequence[Any], terms: dict[str, Any]) -> None:
         weights = self._variables.weights
@@ -149,3 +140,7 @@ class TrainingLoop:
         return [
             extra + (0 if g is None else tf.convert_to_tensor(g)) for g, extra in zip(gradients, scaled, strict=True)
         ]
+
+
+def _filled(tensor: Any, length: int) -> Any:
+    return tf.pad(tensor, [[0, length - tf.shape(tensor)[0]], *[[0, 0]] * (tensor.shape.rank - 1)])

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import groupby
 from typing import Any, Self
 
 import keras
@@ -17,6 +16,7 @@ from fedkit.errors import DataError, SettingError, check_count
 from fedkit.jobs import Job, Model, Vector
 from fedkit.randomness import derive
 from fedkit.tasks.base import ByClient, Task, counts_by_client, digest
+from fedkit.tasks.keras.calls import Plan, Room, calls, run, terms_of
 from fedkit.tasks.keras.checks import cause_of, check_data, check_model, is_text
 from fedkit.tasks.keras.copies import ModelCopier
 from fedkit.tasks.keras.description import describe
@@ -71,6 +71,7 @@ class KerasTask(Task):
         self.initial = self._variables.snapshot()
         self._load(data, epochs)
         self._loop = TrainingLoop(model, self._variables, self._sample, self.batch_size, eager)
+        self._in_xla = self._loop.stays_in_xla(self.sizes)
         self._evaluation = Evaluation(model, self._variables, self._sample, eager)
         self._copier = ModelCopier(model, self._sample[0])
         self._description = describe(model, self._sample)
@@ -84,21 +85,16 @@ class KerasTask(Task):
         expected, found = (optree.tree_map(lambda a: a.dtype.name, t._sample) for t in (self, task))
         if (row_shapes(task._sample), found) != (row_shapes(self._sample), expected):
             raise DataError(f"Expected examples of the same shapes and types as before, {expected}, found {found}.")
+        task._in_xla = self._loop.stays_in_xla(task.sizes)
         return task
 
     def train(self, jobs: Sequence[Job], seed: int) -> list[Model]:
         trained = []
-        for _, group in groupby(jobs, lambda job: (not job.instructions.proximal, job.instructions.correction is None)):
-            alike, orders, seeds = list(group), [], []
-            for job in alike:
-                rng = derive(seed, "training", job.client, job.number)
-                first, size = self._first_rows.item(job.client), self.sizes.item(job.client)
-                orders.append(np.array([rng.permutation(size) for _ in range(self.epochs[job.client])]) + first)
-                seeds.append(int(rng.random() * 2**30))
+        for call in calls([self._plan(job, seed) for job in jobs], self._room):
             try:
-                trained += self._loop.run(alike, orders, seeds, self._pooled, self._longest)
+                trained += run(self._loop.program(terms_of(call[0].job), self._room, self._in_xla), call, self._pooled)
             except tf.errors.InvalidArgumentError as error:
-                suspects = " or ".join(repr(self.clients[job.client]) for job in alike)
+                suspects = " or ".join(repr(self.clients[plan.job.client]) for plan in call)
                 raise DataError(f"The examples of client {suspects} do not fit the model: {cause_of(error)}") from error
         return trained
 
@@ -130,6 +126,12 @@ class KerasTask(Task):
             return super().checkpoint_root()
         return tf.train.Checkpoint(model=twin), lambda model: twin.set_weights(self._variables.values(model))
 
+    def _plan(self, job: Job, seed: int) -> Plan:
+        rng = derive(seed, "training", job.client, job.number)
+        first, size = self._first_rows.item(job.client), self.sizes.item(job.client)
+        order = np.array([rng.permutation(size) for _ in range(self.epochs.item(job.client))]) + first
+        return Plan(job, order, int(rng.random() * 2**30))
+
     def _load(self, data: FederatedData, epochs: ByClient) -> None:
         if not isinstance(data, FederatedData):
             raise SettingError(
@@ -140,8 +142,7 @@ class KerasTask(Task):
         self.work = self.epochs * self.sizes
         self.steps = self.epochs * (-(-self.sizes // self.batch_size) if self.batch_size else 1)
         self._first_rows = np.cumsum(self.sizes) - self.sizes
-        # Generous, so that another split of the same data needs no new compilation.
-        self._longest = max(2048, self.batch_size or 0, 2 ** int(self.sizes.max()).bit_length())
+        self._room = Room.needed(self.initial, int(self.work.max()))
 
         parts = data.parts()
         columns = zip(*(optree.tree_leaves(examples) for _, examples in parts), strict=True)

@@ -60,6 +60,11 @@ def repeat(times: Any, body: Callable[..., Any], *carried: Any) -> list[Any]:
     return tf.while_loop(lambda n, *_: n < times, advance, [tf.constant(0), *carried], parallel_iterations=1)[1:]
 
 
+def rounded_up(dividend: Any, divisor: Any) -> Any:
+    """The quotient, in a graph."""
+    return -(-dividend // tf.maximum(divisor, 1))
+
+
 def when(condition: Any, action: Callable[[], None]) -> None:
     """`if condition`, in a graph."""
     tf.cond(condition, action, lambda: None)

@@ -32,8 +32,12 @@ class Flat:
             variable.value.assign(value)
 
     def read(self) -> Any:
-        parts = [tf.cast(tf.reshape(variable.value, [-1]), self.dtype) for variable in self.variables]
-        return tf.concat(parts, 0) if parts else tf.zeros(0, self.dtype)
+        return self.join([variable.value for variable in self.variables])
+
+    def join(self, tensors: Sequence[Any], *leading: Any) -> Any:
+        """The reverse of `split`. With a `leading` length, for that many models at once."""
+        parts = [tf.cast(tf.reshape(t, [*leading, n]), self.dtype) for t, n in zip(tensors, self.sizes, strict=True)]
+        return tf.concat(parts, -1) if parts else tf.zeros([*leading, 0], self.dtype)
 
     def spec(self, *leading: int | None) -> tf.TensorSpec:
         return tf.TensorSpec([*leading, sum(self.sizes)], self.dtype)

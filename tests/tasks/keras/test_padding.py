@@ -48,7 +48,7 @@ def test_a_short_batch_matches_fit(name):
     keras.utils.set_random_seed(0)
     model, (x, y) = (APART | COUPLED)[name](), models.arrays(4)
     task = fk.KerasTask(model, fk.FederatedData([(x, y)]), batch_size=15)
-    assert task._loop.gradients.paddable == (name in APART)
+    assert task._in_xla == (name in APART)
     found = trained(task, evaluate_every=None).model
     order = derive(0, "training", 0, 0).permutation(models.ROWS)
     model.run_eagerly = True
@@ -63,7 +63,7 @@ def test_clients_of_every_size_below_one_batch_make_central_descent(loss):
     x, y = rng.normal(size=(36, 4)), np.eye(3)[rng.integers(3, size=36)]
     model, cuts = with_loss(loss), np.cumsum(range(1, 8))
     task = fk.KerasTask(model, fk.FederatedData(list(zip(np.split(x, cuts), np.split(y, cuts), strict=True))), 1, 8)
-    assert task._loop.gradients.paddable
+    assert task._in_xla
     found = trained(task, evaluate_every=None).model
     model.run_eagerly = True
     model.train_on_batch(x, y)
