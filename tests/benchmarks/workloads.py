@@ -44,6 +44,8 @@ WORKLOADS = {
     "wide-cnn": Workload(clients=200, cohort=6, batch=20, rounds=6, hidden=(128,), filters=(32, 64)),
     "unequal-cnn": Workload(clients=1000, cohort=30, batch=32, rounds=12, hidden=(64,), filters=(16, 32), unequal=True),
     "unequal-linear": Workload(clients=1000, cohort=50, batch=32, rounds=40, unequal=True),
+    "deep-mlp": Workload(clients=150, cohort=15, batch=32, rounds=15, hidden=(128, 128, 64, 32)),
+    "single-conv": Workload(clients=120, cohort=7, batch=50, rounds=8, hidden=(100,), filters=(20,)),
     "batchnorm": Workload(clients=100, cohort=10, batch=20, rounds=4, hidden=(200, 200), extra="batchnorm"),
     "adam": Workload(clients=100, cohort=10, batch=20, rounds=4, hidden=(200, 200), extra="adam"),
     "lstm": Workload(clients=300, cohort=10, batch=20, rounds=4, extra="lstm"),

@@ -20,40 +20,48 @@ def windows(pictures: Any, ys: Vector, xs: Vector) -> Any:
 
     `ys[i, n]` is the picture's row that is the i-th of the n-th window, and `xs` likewise. Beyond the edge are zeros.
     """
-    channels, height, width, _ = pictures.shape
-    y, x = ys[:, None, :, None], xs[None, :, None, :]
-    pixels = np.where((y >= 0) & (y < height) & (x >= 0) & (x < width), y * width + x, _OUTSIDE)
-    shape = [*pixels.shape[:2], channels, *pixels.shape[2:], -1]
-    pixels = pixels.reshape(len(ys) * len(xs), 1, -1)
-    area, _, count = pixels.shape
-    channel = tf.range(channels)[:, None]
+    channels, height, width, batch = pictures.shape
+    strips = _cut(tf.reshape(pictures, [channels * height, width, batch]), xs)
+    patches = _cut(tf.reshape(strips, [len(xs) * channels, height, -1]), ys)
+    return tf.reshape(patches, [len(ys), len(xs), channels, ys.shape[1], xs.shape[1], batch])
+
+
+def _cut(lines: Any, positions: Vector) -> Any:
+    """From (line, position, run) to (position within a window, line, window, run)."""
+    (many, length, _), count = lines.shape, positions.shape[1]
+    positions = np.where((positions >= 0) & (positions < length), positions, _OUTSIDE)
+    line = tf.range(many)[:, None]
 
     @tf.custom_gradient
-    def cut(runs: Any) -> Any:
+    def cut(lines: Any) -> Any:
         def gradient(slopes: Any) -> Any:
-            # Each pixel collects from its windows. Scattering the windows back is several times slower.
-            slopes, uses = settled(tf.reshape(slopes, [area * channels * count, -1])), _uses(pixels, height * width)
-            firsts = np.where(uses == _OUTSIDE, _OUTSIDE, uses // count * channels * count + uses % count)
-            return settled(tf.reshape(sum(_pick(slopes, first, channel * count) for first in firsts), runs.shape))
+            # Each position collects from its windows. Scattering the windows back is several times slower.
+            uses = _uses(positions.ravel(), length)
+            firsts = np.where(uses == _OUTSIDE, _OUTSIDE, uses // count * many * count + uses % count)
+            runs = _runs(slopes)
+            return settled(sum(_pick(runs, first, line * count) for first in firsts))
 
-        return _pick(settled(runs), pixels, channel * height * width), gradient
+        return _pick(_runs(lines), positions[:, None], line * length), gradient
 
-    return tf.reshape(cut(tf.reshape(pictures, [channels * height * width, -1])), shape)
+    return cut(lines)
 
 
-def _uses(pixels: Vector, count: int) -> Vector:
-    """Row n tells where in `pixels` each of `count` pixels comes for the n-th time."""
-    pixels = pixels.ravel()
-    places = np.argsort(pixels, kind="stable")[np.count_nonzero(pixels == _OUTSIDE) :]
-    ordered = pixels[places]
+def _uses(positions: Vector, length: int) -> Vector:
+    """Row n tells where each number below `length` comes for the n-th time."""
+    places = np.argsort(positions, kind="stable")[np.count_nonzero(positions == _OUTSIDE) :]
+    ordered = positions[places]
     times_before = np.arange(len(places)) - np.searchsorted(ordered, ordered)
-    uses = np.full((times_before.max(initial=0) + 1, count), _OUTSIDE)
+    uses = np.full((times_before.max(initial=0) + 1, length), _OUTSIDE)
     uses[times_before, ordered] = places
     return uses
 
 
+def _runs(tensor: Any) -> Any:
+    return settled(tf.reshape(tensor, [-1, tensor.shape[-1]]))
+
+
 def _pick(runs: Any, firsts: Vector, offsets: Any) -> Any:
-    """The runs at `firsts`, which are places in the first channel, and at the same places in each other one."""
+    """The runs at `firsts`, which are places in the first line, and at the same places in each other line."""
     inside = firsts != _OUTSIDE
     picked = tf.gather(runs, offsets + np.where(inside, firsts, 0))
     return picked if inside.all() else tf.where(inside[..., None], picked, 0)
