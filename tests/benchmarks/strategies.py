@@ -1,12 +1,11 @@
 """What protocols and strategies cost, and what asynchrony buys.
 
-Run: python tests/benchmarks/strategies.py [engine] [rules] [gossip] [race]
+Run: python tests/benchmarks/strategies.py [engine] [race]
 """
 
 import sys
 import time
 
-import networkx as nx
 import numpy as np
 
 import fedkit as fk
@@ -54,28 +53,6 @@ def engine():
         row(f"Async, buffer {buffer}", f"{clients:,}", f"{flying:,}", *(f"{rate:,.0f}" for rate in rates))
 
 
-def rules():
-    table("Strategy", "CPU ms to merge 20 updates of 1,000,000 float32 weights")
-    rng, weights = np.random.default_rng(0), np.zeros(1_000_000, np.float32)
-    updates = [fk.Update(i, 10 + i, 0, d, d) for i, d in enumerate(rng.normal(size=(20, weights.size)).astype("f4"))]
-    names = "FedAvg FedBuff FedAvgM FedAdam FedNova Scaffold Clipped Private TopK Quantized Median TrimmedMean Krum"
-    for name in names.split():
-        strategy = fk.Sync(getattr(fk, name)()).bind(quadratic(20), seed=0).strategy
-        state, began = strategy.init(weights), time.process_time()
-        strategy.apply(weights, updates, state)
-        row(name, f"{(time.process_time() - began) * 1000:.0f}")
-
-
-def gossip():
-    table("Task, 100 clients on a ring", "Protocol", "Jobs a second", "Share of Sync")
-    ring, network = nx.cycle_graph(100), fk.Network.lognormal()
-    protocols = {"Sync": fk.Sync(fk.FedAvg()), "Gossip": fk.Gossip(ring), "Asynchronous": fk.Gossip(ring, True)}
-    for label, task, rounds in ("Quadratic", quadratic(100), 50), ("Digits, Keras", digits(100), 20):
-        rates = {name: jobs_per_second(task, p, network, rounds, time.perf_counter) for name, p in protocols.items()}
-        for name, rate in rates.items():
-            row(label, name, f"{rate:,.0f}", f"{rate / rates['Sync']:.0%}")
-
-
 def race(target=0.9):
     columns = [f"{name}: {what}" for what in ("seconds", "share of the faster half") for name in ("Sync", "Async")]
     print(f"\nVirtual time to {target:.0%} accuracy on digits: 100 clients, 20 at once, lognormal devices.")
@@ -93,6 +70,6 @@ def race(target=0.9):
 
 
 if __name__ == "__main__":
-    for part in engine, rules, gossip, race:
+    for part in engine, race:
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             part()

@@ -18,6 +18,7 @@ _LAYERS = {
     layers.MaxPooling1D, layers.MaxPooling2D, layers.AveragePooling1D, layers.AveragePooling2D,
     layers.GlobalMaxPooling1D, layers.GlobalMaxPooling2D, layers.GlobalAveragePooling1D, layers.GlobalAveragePooling2D,
 }  # fmt: skip
+_ACTIVATIONS = (None, keras.activations.softmax, *ELEMENTWISE)
 _LOSSES = {
     losses.sparse_categorical_crossentropy,
     losses.categorical_crossentropy,
@@ -41,10 +42,7 @@ def _keeps_examples_apart(part: Any) -> bool:
         return part._functional is not None and _keeps_examples_apart(part._functional)
     if type(part) is Functional:
         return all(map(_keeps_examples_apart, part.operations))
-    return type(part) in _LAYERS and getattr(part, "activation", ELEMENTWISE[0]) in (
-        *ELEMENTWISE,
-        keras.activations.softmax,
-    )
+    return type(part) in _LAYERS and getattr(part, "activation", None) in _ACTIVATIONS
 
 
 def _is_mean(loss: Any) -> bool:

@@ -14,11 +14,10 @@ import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2
 
 from fedkit.jobs import Vector
+from fedkit.tasks.keras.tracing import EXECUTOR, graph_of
 from fedkit.tasks.keras.variables import restored
 
 _ALIGNMENT = 64
-# Runs operations one after another, which for small ones is much quicker than scheduling them.
-_EXECUTOR = "SINGLE_THREADED_EXECUTOR"
 _USERS_VARIABLES = threading.RLock()
 
 FixedValues = Sequence[tuple[tf.Variable, Vector]]
@@ -28,8 +27,7 @@ def program(
     function: Callable[..., Any], specs: Sequence[tf.TensorSpec], fixed: FixedValues, eager: bool
 ) -> Callable[..., Any]:
     """`function` from arrays to a list of arrays. It must set every variable that it reads, but for `fixed`."""
-    with tf.experimental.function_executor_type(_EXECUTOR):
-        traced = tf.function(function, autograph=False).get_concrete_function(*specs)
+    traced = graph_of(function, specs)
     handles = {id(variable.handle) for variable in traced.variables}
     # A lookup table, such as TextVectorization's, cannot be copied into a session.
     portable = all(tensor.dtype != tf.resource or id(tensor) in handles for tensor in traced.captured_inputs)
@@ -55,7 +53,7 @@ class Replicas:
         captured = [variables.get(id(tensor), tensor).numpy() for tensor in traced.captured_inputs]
         self._graph = tf.Graph()
         self._first_values, self._initializers, stand_ins = {}, [], []
-        with self._graph.as_default(), tf.experimental.function_executor_type(_EXECUTOR):
+        with self._graph.as_default(), tf.experimental.function_executor_type(EXECUTOR):
             for tensor, value in zip(traced.captured_inputs, captured, strict=True):
                 if id(tensor) in variables:
                     first = tf.compat.v1.placeholder(variables[id(tensor)].dtype, np.shape(value))
@@ -88,7 +86,9 @@ class Replicas:
             inter_op_parallelism_threads=-1,  # Run on the caller's thread.
             device_count={"GPU": 0},
         )
-        config.experimental.executor_type = _EXECUTOR
+        config.experimental.executor_type = EXECUTOR
+        # Optimising the graph would delay each replica's first job, and gains little.
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
         session = tf.compat.v1.Session(graph=self._graph, config=config)
         session.run(self._initializers, self._first_values)
         # The public `make_callable` parses its arguments anew at each call, which takes longer than a small job.

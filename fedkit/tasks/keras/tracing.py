@@ -1,6 +1,6 @@
 """Turn a function of one batch into a graph, and decide whether XLA should compile it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -9,6 +9,15 @@ import tensorflow as tf
 
 from fedkit.data.examples import Examples
 from fedkit.tasks.keras.lowering.layers import lowered
+
+# Runs operations one after another, which for small ones is much quicker than scheduling them.
+EXECUTOR = "SINGLE_THREADED_EXECUTOR"
+
+
+def graph_of(function: Callable[..., Any], specs: Sequence[tf.TensorSpec]) -> Any:
+    """Traced for the `EXECUTOR`, which cannot run loops in the form that TensorFlow otherwise gives them."""
+    with tf.experimental.function_executor_type(EXECUTOR):
+        return tf.function(function, autograph=False).get_concrete_function(*specs)
 
 
 def batch_specs(sample: Examples, rows: int | None) -> list[tf.TensorSpec]:
@@ -20,8 +29,7 @@ def batch_specs(sample: Examples, rows: int | None) -> list[tf.TensorSpec]:
 def trace(function: Callable[[Examples], Any], sample: Examples, rows: int | None = None) -> Any:
     """A graph that takes the arrays of an (x, y) batch, one after another."""
     structure = optree.tree_structure(sample)
-    flat = tf.function(lambda *arrays: function(structure.unflatten(arrays)), autograph=False)
-    return flat.get_concrete_function(*batch_specs(sample, rows))
+    return graph_of(lambda *arrays: function(structure.unflatten(arrays)), batch_specs(sample, rows))
 
 
 def trace_for_xla(model: keras.Model, function: Callable[[Examples], Any], sample: Examples, rows: int) -> Any:

@@ -66,7 +66,7 @@ def test_pooling_equals_keras_even_in_ties(seed):
 
 
 @pytest.mark.parametrize("units", [1, 10, 40])
-@pytest.mark.parametrize("shape", [(1, 7), (12, 7), (13, 1), (24, 7), (25, 7), (4, 5, 7)])
+@pytest.mark.parametrize("shape", [(1, 500), (12, 500), (13, 1), (24, 500), (25, 500), (4, 5, 500)])
 def test_dense_equals_keras(shape, units):
     layer = layers.Dense(units, "tanh", use_bias=units > 1, bias_initializer="random_normal")
     assert_same_values_and_gradients(layer, np.random.default_rng(0).normal(size=shape))

@@ -37,11 +37,14 @@ def assert_same_weights(found, expected):
         np.testing.assert_allclose(ours, theirs, atol=2e-5)
 
 
-@pytest.mark.parametrize("kind", models.KINDS)
-def test_one_job_matches_fit_and_evaluate(kind):
-    """Two full batches and a short one, in the order that the job will shuffle them."""
+STATEFUL = [models.frozen_regularised_constrained, models.subclassed_regression, models.normalised_convolutions]
+
+
+@pytest.mark.parametrize(("kind", "rows"), [(k, models.ROWS) for k in models.KINDS] + [(k, 20) for k in STATEFUL])
+def test_one_job_matches_fit_and_evaluate(kind, rows):
+    """Two full batches and perhaps a short one, in the order that the job will shuffle them."""
     model, x, y = kind()
-    data = fk.FederatedData([(x, y)])
+    data = fk.FederatedData([take(fk.FederatedData([(x, y)]).clients[0], slice(rows))])
     before = model.get_weights()
     simulation = trained(fk.KerasTask(model, data, batch_size=10))
     copy = simulation.model
@@ -50,7 +53,7 @@ def test_one_job_matches_fit_and_evaluate(kind):
     assert all(np.array_equal(*pair) for pair in zip(before, model.get_weights(), strict=True))
     assert not model.optimizer.built
 
-    shuffled = take(data.clients[0], derive(0, "training", 0, 0).permutation(models.ROWS))
+    shuffled = take(data.clients[0], derive(0, "training", 0, 0).permutation(rows))
     shuffled = keras.tree.map_structure(tf.constant, shuffled)
     model.run_eagerly = True
     model.fit(*shuffled, batch_size=10, shuffle=False, verbose=0)
@@ -66,6 +69,17 @@ def test_one_client_with_full_batches_matches_fit(batch_size):
     simulation = trained(fk.KerasTask(model, fk.FederatedData([(x, y)]), epochs=5, batch_size=batch_size))
     model.fit(x, y, epochs=5, batch_size=models.ROWS, verbose=0)
     assert_same_weights(simulation.model, model)
+
+
+@pytest.mark.parametrize("kind", [models.recurrent, models.dense_inside_a_loop])
+def test_a_models_own_loops_keep_the_form_that_the_executor_can_run(kind):
+    model, x, y = kind()
+    task = fk.KerasTask(model, fk.FederatedData([(x, y)] * 3), batch_size=10)
+    trained(task, threads=1)
+    graph = task._loop.program((False, False), task._room, task._in_xla)._graph.as_graph_def()
+    loops = [node for function in graph.library.function for node in function.node_def if "While" in node.op]
+    assert len(loops) > 3
+    assert not any(node.attr["_lower_using_switch_merge"].b for node in loops)
 
 
 def test_one_full_batch_step_each_is_central_descent():
@@ -175,12 +189,13 @@ def test_with_data_equals_a_new_task():
 
 
 @pytest.mark.parametrize("policy", ["float64", "mixed_float16", "mixed_bfloat16"])
-def test_other_precisions_learn(policy):
+@pytest.mark.parametrize("sizes", [(1, 3, 4, 6, 9), (8, 12)])
+def test_other_precisions_learn(policy, sizes):
     x = models.arrays(4)[0]
     model = keras.Sequential([keras.Input((4,)), layers.Dense(1, dtype=policy)], name="line")
     model.dtype_policy = policy
     models.compiled(model, loss="mse", metrics=())
-    loss = trained(fk.KerasTask(model, unequal_clients(x, x[:, 0]), 3, 4), rounds=10).trace.metrics["loss"]
+    loss = trained(fk.KerasTask(model, unequal_clients(x, x[:, 0], sizes), 3, 4), rounds=10).trace.metrics["loss"]
     assert loss.iloc[-1] < 0.01 * loss.iloc[0]
 
 
@@ -252,7 +267,8 @@ def test_metric_names_do_not_depend_on_earlier_models():
         assert set(task.evaluate(task.initial)) == {"loss", "precision", "precision_1", "recall_70"}
 
 
-def test_unlisted_generators_and_counters_start_afresh_in_each_job():
+@pytest.mark.parametrize("sizes", [(1, 3, 4, 6, 9), (4, 8, 4, 4)])
+def test_unlisted_generators_and_counters_start_afresh_in_each_job(sizes):
     class Restless(keras.Layer):
         def build(self, shape):
             self.calls = self.add_weight(shape=(), dtype="int32", initializer="zeros", trainable=False)
@@ -265,7 +281,7 @@ def test_unlisted_generators_and_counters_start_afresh_in_each_job():
         def compute_output_shape(self, shape):
             return shape
 
-    task = fk.KerasTask(models.classifier(Restless()), unequal_clients(*models.arrays(4)), batch_size=4)
+    task = fk.KerasTask(models.classifier(Restless()), unequal_clients(*models.arrays(4), sizes), batch_size=4)
     assert trained(task, rounds=4, threads=1).trace == trained(task, rounds=4, threads=3).trace
 
 

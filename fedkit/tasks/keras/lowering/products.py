@@ -8,6 +8,8 @@ from tensorflow.compiler.tf2xla.python import xla
 
 # A sum of this many outer products keeps its factors in the processor's registers.
 _TERMS_AT_ONCE = 12
+# For a smaller kernel, such a sum takes longer to compile than it will ever save.
+_LARGE_KERNEL = 4096
 # A product with fewer columns than this leaves the vector units idle.
 _NARROW = 16
 
@@ -41,7 +43,7 @@ def kernel_times_columns(kernel: Any, columns: Any) -> Any:
 def _kernel_gradient(rows: Any, slopes: Any) -> Any:
     """rowsᵀ @ slopes."""
     count = rows.shape[0]
-    if count <= 2 * _TERMS_AT_ONCE:
+    if count <= 2 * _TERMS_AT_ONCE and rows.shape[1] * slopes.shape[1] >= _LARGE_KERNEL:
         # XLA fuses a short sum into the optimizer's update, which then passes over the kernel once and not thrice.
         pairs = zip(tf.unstack(settled(rows)), tf.unstack(settled(slopes)), strict=True)
         terms = [row[:, None] * slope for row, slope in pairs]
