@@ -127,7 +127,7 @@ def _check_labels(model: keras.Model, parts: Parts, sample: Any, predictions: An
 def _label_rule(loss: Any, output: tuple[int, ...]) -> Callable[[Vector], str | None]:
     """What Keras's own losses expect of labels. A user's loss may expect anything."""
     loss = keras.losses.get(loss)
-    function = getattr(loss, "fn", loss)
+    function, options = getattr(loss, "fn", loss), getattr(loss, "_fn_kwargs", {})
     name = getattr(function, "__name__", "") if str(getattr(function, "__module__", "")).startswith("keras") else ""
 
     def fault_of(y: Vector) -> str | None:
@@ -142,7 +142,7 @@ def _label_rule(loss: Any, output: tuple[int, ...]) -> Callable[[Vector], str | 
                     f"{name} needs class numbers, found shape {shape} (for one-hot labels use categorical_crossentropy)"
                 )
             wrong = (y < 0) | (y >= output[-1]) | (y % 1 != 0)
-            if (wrong := wrong & (y != getattr(loss, "ignore_class", None))).any():
+            if (wrong := wrong & (y != options.get("ignore_class"))).any():
                 return f"it has {output[-1]} outputs, for classes 0 to {output[-1] - 1}, found label {y[wrong][0]:g}"
         elif name != "ctc" and output not in (shape, (*shape, 1)) and shape != (*output, 1):
             hint = " (for class numbers use sparse_categorical_crossentropy)" if len(shape) < len(output) else ""

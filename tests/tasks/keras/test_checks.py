@@ -125,3 +125,11 @@ def test_a_model_that_cannot_be_copied_still_trains():
     assert simulation.run(rounds=3).metrics["loss"].is_monotonic_decreasing
     with pytest.raises(fk.SettingError, match="get_config"):
         _ = simulation.model
+
+
+def test_an_ignored_class_may_lie_outside_the_outputs():
+    model = models.classifier(loss=keras.losses.SparseCategoricalCrossentropy(ignore_class=255), metrics=[])
+    task = build(model, y=last_is(Y, 255), batch_size=None)
+    assert task.evaluate(task.initial)["loss"] == pytest.approx(model.evaluate(X[:-1], Y[:-1], verbose=0))
+    with pytest.raises(fk.DataError, match="found label 254"):
+        build(model, y=last_is(Y, 254))
