@@ -36,7 +36,7 @@ class TrainingLoop:
         self._batch_size = batch_size
         self._eager = eager
         variables.note_others(self.gradients.variables)
-        self._fresh_state = [(variable.value, variable.numpy()) for variable in self.optimizer.variables]
+        self._fresh_state = [(variable.value, _compact(variable.numpy())) for variable in self.optimizer.variables]
         self._programs: dict[tuple[Any, ...], Callable[..., Any]] = {}
         self._tracing = threading.Lock()
 
@@ -98,7 +98,7 @@ class TrainingLoop:
     def _begin_job(self, weights: Any, statistics: Any, seed: Any) -> None:
         self._variables.load(weights, statistics, seed)
         for variable, value in self._fresh_state:
-            variable.assign(value)
+            variable.assign(tf.broadcast_to(value, variable.shape))
 
     def _epoch(self, data: Sequence[Any], orders: Any, first: Any, size: Any, terms: dict[str, Any]) -> None:
         """Full batches go to XLA, if it can run the model, and the rest through an ordinary graph."""
@@ -127,6 +127,7 @@ class TrainingLoop:
 
     def _apply(self, gradients: Sequence[Any], terms: dict[str, Any]) -> None:
         weights = self._variables.weights
+        gradients = list(map(_with_known_shape, gradients, weights.variables))
         if "pull" in terms:
             proximal, base = terms["pull"]
             pairs = zip(weights.variables, weights.split(base), strict=True)
@@ -140,6 +141,18 @@ class TrainingLoop:
         return [
             extra + (0 if g is None else tf.convert_to_tensor(g)) for g, extra in zip(gradients, scaled, strict=True)
         ]
+
+
+def _with_known_shape(gradient: Any, variable: Any) -> Any:
+    """An Embedding's gradient brings its shape as a tensor, for whose sake XLA would compile each job anew."""
+    if isinstance(gradient, tf.IndexedSlices):
+        return tf.IndexedSlices(gradient.values, gradient.indices, tf.constant(list(variable.shape)))
+    return gradient
+
+
+def _compact(array: Vector) -> Vector:
+    """One number in place of many equal ones, since a constant is copied into every form of the graph."""
+    return array.flat[0] if array.size and array.min() == array.max() else array
 
 
 def _filled(tensor: Any, length: int) -> Any:

@@ -18,7 +18,7 @@ _LAYERS = {
     layers.MaxPooling1D, layers.MaxPooling2D, layers.AveragePooling1D, layers.AveragePooling2D,
     layers.GlobalMaxPooling1D, layers.GlobalMaxPooling2D, layers.GlobalAveragePooling1D, layers.GlobalAveragePooling2D,
 }  # fmt: skip
-_ACTIVATIONS = (None, keras.activations.softmax, *ELEMENTWISE)
+_ACTIVATIONS = (None, keras.activations.softmax, keras.activations.sigmoid, *ELEMENTWISE)
 _LOSSES = {
     losses.sparse_categorical_crossentropy,
     losses.categorical_crossentropy,

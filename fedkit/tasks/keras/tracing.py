@@ -14,10 +14,10 @@ from fedkit.tasks.keras.lowering.layers import lowered
 EXECUTOR = "SINGLE_THREADED_EXECUTOR"
 
 
-def graph_of(function: Callable[..., Any], specs: Sequence[tf.TensorSpec]) -> Any:
+def graph_of(function: Callable[..., Any], specs: Sequence[tf.TensorSpec], for_xla: bool = False) -> Any:
     """Traced for the `EXECUTOR`, which cannot run loops in the form that TensorFlow otherwise gives them."""
     with tf.experimental.function_executor_type(EXECUTOR):
-        return tf.function(function, autograph=False).get_concrete_function(*specs)
+        return tf.function(function, jit_compile=for_xla or None, autograph=False).get_concrete_function(*specs)
 
 
 def batch_specs(sample: Examples, rows: int | None) -> list[tf.TensorSpec]:
@@ -27,9 +27,12 @@ def batch_specs(sample: Examples, rows: int | None) -> list[tf.TensorSpec]:
 
 
 def trace(function: Callable[[Examples], Any], sample: Examples, rows: int | None = None) -> Any:
-    """A graph that takes the arrays of an (x, y) batch, one after another."""
+    """A graph that takes the arrays of an (x, y) batch, one after another.
+
+    A fixed number of `rows` is for XLA, which needs a recurrent layer's loop and its gradient in a form of its own.
+    """
     structure = optree.tree_structure(sample)
-    return graph_of(lambda *arrays: function(structure.unflatten(arrays)), batch_specs(sample, rows))
+    return graph_of(lambda *arrays: function(structure.unflatten(arrays)), batch_specs(sample, rows), bool(rows))
 
 
 def trace_for_xla(model: keras.Model, function: Callable[[Examples], Any], sample: Examples, rows: int) -> Any:

@@ -85,6 +85,25 @@ def recurrent():
     return classifier(layers.Embedding(7, 3, mask_zero=True), layers.LSTM(4), shape=(5,), dtype="int32"), x, y
 
 
+def bag_of_words():
+    x, y = np.random.default_rng(0).integers(7, size=(ROWS, 5)), arrays(1)[1]
+    hidden = layers.Embedding(7, 3), layers.GlobalAveragePooling1D()
+    return classifier(*hidden, shape=(5,), dtype="int32", optimizer=keras.optimizers.Adam(0.01)), x, y
+
+
+def saturated_sigmoid():
+    """Its outputs round to 0 and 1, so that only the logits give the right loss."""
+    x = 30 * arrays(6, 6, 1)[0]
+    model = keras.Sequential([keras.Input((6, 6, 1)), layers.Conv2D(1, 3, padding="same", activation="sigmoid")])
+    return compiled(model, keras.optimizers.SGD(0.001), "binary_crossentropy", []), x, x > 0
+
+
+def saturated_sigmoid_layer():
+    model, x, y = saturated_sigmoid()
+    hidden = layers.Conv2D(1, 3, padding="same"), layers.Activation("sigmoid")
+    return compiled(keras.Sequential([keras.Input((6, 6, 1)), *hidden]), model.optimizer, model.loss, []), x, y
+
+
 class Cell(keras.Layer):
     def __init__(self, **settings):
         super().__init__(**settings)
@@ -203,6 +222,9 @@ KINDS = [
     causal,
     depthwise,
     recurrent,
+    bag_of_words,
+    saturated_sigmoid,
+    saturated_sigmoid_layer,
     dense_inside_a_loop,
     second_derivatives,
     text,

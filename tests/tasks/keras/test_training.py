@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -48,7 +49,7 @@ def test_one_job_matches_fit_and_evaluate(kind, rows):
     before = model.get_weights()
     simulation = trained(fk.KerasTask(model, data, batch_size=10))
     copy = simulation.model
-    outside_xla = models.depthwise, models.recurrent, models.text
+    outside_xla = models.depthwise, models.text
     assert (simulation.task._loop.gradients.full is None) == (kind in outside_xla)
     assert all(np.array_equal(*pair) for pair in zip(before, model.get_weights(), strict=True))
     assert not model.optimizer.built
@@ -297,6 +298,23 @@ for task in (task, task, task.with_data(fk.data.partition(fk.data.digits(), fk.d
     simulation = fk.Simulation(task, fk.Async(fk.FedBuff(), 20, buffer=5), fk.Network.lognormal(), threads=1)
     assert simulation.run(rounds=200, progress=False).metrics["accuracy"].iloc[-1] > 0.8
 """
+
+
+EMBEDDINGS = """
+import fedkit as fk
+from tests.tasks.keras import models
+
+for kind, strategy in [(models.bag_of_words, fk.FedAvg()), (models.recurrent, fk.FedProx(0.1))]:
+    model, x, y = kind()
+    task = fk.KerasTask(model, fk.FederatedData([(x[:10], y[:10]), (x[10:], y[10:])]), batch_size=4)
+    fk.Simulation(task, fk.Sync(strategy), threads=1).run(3)
+"""
+
+
+def test_sparse_gradients_compile_once_for_all_jobs(tmp_path):
+    environment = {**os.environ, "XLA_FLAGS": f"--xla_dump_to={tmp_path}"}
+    subprocess.run([sys.executable, "-c", EMBEDDINGS], check=True, env=environment, cwd=Path(__file__).parents[3])
+    assert len(list(tmp_path.glob("*after_optimizations.txt"))) == 2
 
 
 def test_a_run_is_silent_and_compiles_once_for_all_client_sizes(tmp_path):

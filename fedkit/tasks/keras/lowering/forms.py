@@ -10,9 +10,8 @@ from fedkit.tasks.keras.lowering.convolution import Axis, convolve
 from fedkit.tasks.keras.lowering.pooling import pool
 from fedkit.tasks.keras.lowering.products import rows_times_kernel, settled
 
-ELEMENTWISE = [
-    keras.activations.get(name) for name in ("linear", "relu", "leaky_relu", "elu", "gelu", "silu", "tanh", "sigmoid")
-]
+# Not the sigmoid: Keras's cross-entropy reaches back through it to the logits, unless a transpose comes between.
+ELEMENTWISE = [keras.activations.get(name) for name in ("linear", "relu", "leaky_relu", "elu", "gelu", "silu", "tanh")]
 
 
 def dense(layer: Any, inputs: Any, training: Any = None) -> Any:
