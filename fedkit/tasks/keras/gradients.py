@@ -1,6 +1,7 @@
 """The gradient of a model's loss on one batch, traced once for all later use."""
 
 import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -37,13 +38,20 @@ class Gradients:
     """Functions from a batch's arrays to gradients: one for `full` batches and one for `any_size`.
 
     XLA is fast but compiles for one shape, so it takes the full batches, followed by each row's share of the
-    loss. A client's short last batch may join them if the model is `paddable`.
+    loss. A client's short last batch may join them if the model is `paddable`. `full` is None unless XLA can also
+    `apply` the gradients.
 
     Tracing now means that compiling or freezing the model later does not change this task.
     """
 
     def __init__(
-        self, model: keras.Model, optimizer: keras.Optimizer, sample: Examples, batch_size: int | None, eager: bool
+        self,
+        model: keras.Model,
+        optimizer: keras.Optimizer,
+        apply: Callable[[Sequence[Any]], None],
+        sample: Examples,
+        batch_size: int | None,
+        eager: bool,
     ) -> None:
         weights = model.trainable_weights
 
@@ -68,5 +76,5 @@ class Gradients:
             self.paddable = allows_padding(model)
             weighed = sample, np.ones(1)
             self.full = trace_for_xla(
-                model, lambda pair: gradients(pair[0], pair[1] if self.paddable else None), weighed, batch_size
+                model, lambda pair: gradients(pair[0], pair[1] if self.paddable else None), weighed, batch_size, apply
             )

@@ -30,8 +30,8 @@ class TrainingLoop:
         self.optimizer = fresh_optimizer(model)
         self.optimizer.build(variables.weights.variables)
         self.learning_rate = float(self.optimizer.learning_rate)
-        self.gradients = Gradients(model, self.optimizer, sample, batch_size, eager)
         self._variables = variables
+        self.gradients = Gradients(model, self.optimizer, partial(self._apply, terms={}), sample, batch_size, eager)
         self._sample = sample
         self._batch_size = batch_size
         self._eager = eager

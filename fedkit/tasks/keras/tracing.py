@@ -35,8 +35,14 @@ def trace(function: Callable[[Examples], Any], sample: Examples, rows: int | Non
     return graph_of(lambda *arrays: function(structure.unflatten(arrays)), batch_specs(sample, rows), bool(rows))
 
 
-def trace_for_xla(model: keras.Model, function: Callable[[Examples], Any], sample: Examples, rows: int) -> Any:
-    """The same for exactly `rows` examples, or None if XLA could not run it, or not well.
+def trace_for_xla(
+    model: keras.Model,
+    function: Callable[[Examples], Any],
+    sample: Examples,
+    rows: int,
+    then: Callable[[Any], None] = lambda result: None,
+) -> Any:
+    """The same for exactly `rows` examples, or None if XLA could not run it and `then` on its result, or not well.
 
     The model alone decides, never a timing: the two paths differ in their last bits.
     """
@@ -45,10 +51,15 @@ def trace_for_xla(model: keras.Model, function: Callable[[Examples], Any], sampl
             traced = trace(function, sample, rows)
         if any("Conv" in operation for operation in operations(traced)):
             return None
-        with_xla(traced).experimental_get_compiler_ir(*batch_specs(sample, rows))("hlo")
+        step = with_xla(
+            lambda chosen: then(traced(*(tf.gather(array, chosen) for array in optree.tree_leaves(sample))))
+        )
+        with tf.device("CPU"):
+            code = step.experimental_get_compiler_ir(tf.zeros(rows, tf.int32))("hlo")
     except (TypeError, ValueError, tf.errors.OpError):
         return None
-    return traced
+    # If a shape depends on the examples, XLA takes them as constants, and would compile anew for each job.
+    return traced if f"entry_computation_layout={{(s32[{rows}]" in code else None
 
 
 def with_xla(function: Callable[..., Any]) -> Any:

@@ -91,6 +91,21 @@ def bag_of_words():
     return classifier(*hidden, shape=(5,), dtype="int32", optimizer=keras.optimizers.Adam(0.01)), x, y
 
 
+def sparse_adadelta():
+    """Adadelta joins two sets of ids, whose size depends on the examples."""
+    model, x, y = bag_of_words()
+    return compiled(model, keras.optimizers.Adadelta(1.0)), x, y
+
+
+def shape_from_labels():
+    def first_columns(y_true, y_pred):
+        count = tf.cast(tf.reduce_max(y_true), tf.int32) + 1
+        return tf.reduce_mean(tf.square(y_true[:, :count] - y_pred[:, :count]))
+
+    x = arrays(4)[0]
+    return classifier(loss=first_columns, metrics=[]), x, np.abs(x[:, :3])
+
+
 def saturated_sigmoid():
     """Its outputs round to 0 and 1, so that only the logits give the right loss."""
     x = 30 * arrays(6, 6, 1)[0]
@@ -223,6 +238,8 @@ KINDS = [
     depthwise,
     recurrent,
     bag_of_words,
+    sparse_adadelta,
+    shape_from_labels,
     saturated_sigmoid,
     saturated_sigmoid_layer,
     dense_inside_a_loop,

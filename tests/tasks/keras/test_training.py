@@ -49,7 +49,7 @@ def test_one_job_matches_fit_and_evaluate(kind, rows):
     before = model.get_weights()
     simulation = trained(fk.KerasTask(model, data, batch_size=10))
     copy = simulation.model
-    outside_xla = models.depthwise, models.text
+    outside_xla = models.depthwise, models.text, models.sparse_adadelta, models.shape_from_labels
     assert (simulation.task._loop.gradients.full is None) == (kind in outside_xla)
     assert all(np.array_equal(*pair) for pair in zip(before, model.get_weights(), strict=True))
     assert not model.optimizer.built
