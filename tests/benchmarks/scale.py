@@ -29,6 +29,10 @@ def megabytes():
     return psutil.Process().memory_info().rss / 1e6
 
 
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+
+
 def report(what, figure):
     print(f"| {what} | {figure} |", flush=True)
 
@@ -73,10 +77,24 @@ def quadratic():
 def population():
     for clients, rounds in [(20_000, 10_000), (1_000_000, 100_000)]:
         rate = jobs_per_second(quadratics(clients), fk.Async(fk.FedBuff(), 10_000, buffer=10), rounds)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+        peak = peak_megabytes()
         report(
             f"{clients:,} clients, 10,000 in flight, {10 * rounds:,} jobs", f"{rate:,.0f} jobs/s, peak {peak:,.0f} MB"
         )
+
+
+def cohort_memory():
+    import keras
+
+    model = keras.Sequential([keras.Input((1000,)), keras.layers.Dense(1000)])
+    model.compile("sgd", "mse")
+    examples = np.random.default_rng(0).normal(size=(1000, 2, 1000))
+    task = fk.KerasTask(model, fk.FederatedData([(x, x) for x in examples]), batch_size=2)
+    peaks = []
+    for cohort in (10, 100, 1000):
+        fk.Simulation(task, fk.Sync(fk.FedAvg(), cohort), evaluate_every=None).run(3, progress=False)
+        peaks.append(f"{peak_megabytes():,.0f}")
+    report("FedAvg of 1,000,000 weights, cohorts of 10, 100 and 1,000", f"peaks of {', '.join(peaks)} MB")
 
 
 def protocols():
@@ -135,7 +153,7 @@ def keras_memory():
     report("20 more models, each with its own task", f"{megabytes() - before:+.0f} MB")
 
 
-CHECKS = {check.__name__: check for check in (importing, quadratic, population, keras_memory, protocols)}
+CHECKS = {check.__name__: check for check in (importing, quadratic, population, cohort_memory, keras_memory, protocols)}
 
 if __name__ == "__main__":
     if len(sys.argv) == 2:

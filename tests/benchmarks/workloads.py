@@ -29,7 +29,7 @@ class Workload:
     unequal: bool = False
     """Lognormal client sizes, from a few examples to thousands."""
     extra: str = ""
-    """One of batchnorm, adam and lstm, which only the Keras runners build."""
+    """One of batchnorm, adam, lstm and resnet, which only the Keras runners build."""
     rate: float = 0.05
 
 
@@ -49,6 +49,7 @@ WORKLOADS = {
     "batchnorm": Workload(clients=100, cohort=10, batch=20, rounds=4, hidden=(200, 200), extra="batchnorm"),
     "adam": Workload(clients=100, cohort=10, batch=20, rounds=4, hidden=(200, 200), extra="adam"),
     "lstm": Workload(clients=300, cohort=10, batch=20, rounds=4, extra="lstm"),
+    "resnet": Workload(clients=200, cohort=4, batch=20, rounds=3, filters=(16, 32, 64), extra="resnet"),
 }
 
 
