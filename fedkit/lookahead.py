@@ -19,6 +19,8 @@ _RESULT_BYTES = 32 * 2**20
 _JOBS_PER_THREAD = 64
 # Shorter jobs share a call, since the call would take longer than they do.
 _CALL_SECONDS = 0.005
+# Less work than this is done sooner than other threads could take it over and hand it back.
+_HANDOVER_SECONDS = 0.001
 # Enough to keep the threads busy. More would be wasted when the run ends.
 _CALLS_AHEAD_PER_THREAD = 3
 
@@ -66,12 +68,14 @@ class Lookahead:
     def _submit(self, jobs: list[Job]) -> None:
         jobs = [job for job in jobs if job.id not in self._ahead]
         *steps_before, total = accumulate(map(self._steps, jobs), initial=0)
-        calls = self._threads * math.ceil(total * self._step_seconds / _CALL_SECONDS / self._threads)
+        seconds = total * self._step_seconds
+        submit = _at_once if seconds < _HANDOVER_SECONDS else pool(self._threads, "jobs").submit
+        calls = 1 if submit is _at_once else self._threads * math.ceil(seconds / _CALL_SECONDS / self._threads)
         groups = defaultdict[int, list[Job]](list)
         for job, before in zip(jobs, steps_before, strict=True):
             groups[before * calls // total].append(job)
         for group in groups.values():
-            future = pool(self._threads, "jobs").submit(self._train, group)
+            future = submit(self._train, group)
             self._ahead.update({job.id: (future, index) for index, job in enumerate(group)})
 
     def _train(self, jobs: list[Job]) -> list[Model]:
@@ -86,3 +90,13 @@ class Lookahead:
 
     def _seconds(self, job: Job) -> float:
         return self._steps(job) * self._step_seconds
+
+
+def _at_once(train: Callable[[list[Job]], list[Model]], jobs: list[Job]) -> Future[list[Model]]:
+    """Like a pool's `submit`, on this thread. An error waits until a result is asked for, as it would there."""
+    future = Future[list[Model]]()
+    try:
+        future.set_result(train(jobs))
+    except Exception as error:
+        future.set_exception(error)
+    return future
