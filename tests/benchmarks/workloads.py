@@ -83,5 +83,6 @@ def measure(work, one_round, logits):
         one_round()
         seconds.append(time.perf_counter() - started)
     x, y = examples(work, "t10k")
-    accuracy = float(np.mean(np.argmax(logits(x), axis=1) == y))
+    guesses = np.concatenate([np.argmax(logits(part), axis=1) for part in np.split(x, 20)])
+    accuracy = float(np.mean(guesses == y))
     print(json.dumps({"ms": 1e3 * statistics.median(seconds[1:]), "first": seconds[0], "accuracy": accuracy}))
