@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -47,7 +46,6 @@ class QuadraticTask(Task):
         self.steps = counts_by_client("steps", steps, self.clients)
         self.work = self.sizes * self.steps
         self.initial = Model(_fitted("start", _rows("start", start)[:, 0], self.centers.shape[1:]))
-        self._left = self._way_left(self.curvatures, self.steps[:, None])
 
         # The global loss is itself a quadratic, so evaluating it need not visit the clients.
         shares = (self.sizes / self.sizes.sum())[:, None] * self.curvatures
@@ -60,17 +58,13 @@ class QuadraticTask(Task):
 
     def _descend(self, job: Job) -> Vector:
         """The gradient is linear, so each step shrinks the way to its zero by the same factor."""
-        base, target, left = job.base.weights, self.centers[job.client], self._left[job.client]
+        base, curvature, target = job.base.weights, self.curvatures[job.client], self.centers[job.client]
         proximal, correction = job.instructions
         if proximal or correction is not None:
-            curvature = self.curvatures[job.client]
             pull = curvature * target + proximal * base - (0 if correction is None else correction)
-            target, left = pull / (curvature + proximal), self._way_left(curvature + proximal, self.steps[job.client])
-        return target + left * (base - target)
-
-    def _way_left(self, curvatures: Vector, steps: Any) -> Vector:
-        with np.errstate(over="ignore"):  # A job that diverges is reported when it is merged.
-            return (1 - self.learning_rate * curvatures) ** steps
+            curvature = curvature + proximal
+            target = pull / curvature
+        return target + (1 - self.learning_rate * curvature) ** self.steps.item(job.client) * (base - target)
 
     def evaluate(self, model: Model) -> dict[str, float]:
         """The clients' mean `loss`, and the `distance` to the `optimum` of that loss."""
