@@ -55,6 +55,13 @@ def test_it_shows_no_error_or_warning(path):
 
 
 @each_lesson
+def test_it_imports_fedkit_before_tensorflow(path):
+    """Otherwise a student sees TensorFlow's log in red, which stored outputs and nbval do not show."""
+    code = "\n".join(cell.source for cell in cells(path, "code"))
+    assert re.findall(r"^(?:import|from) (fedkit|keras|tensorflow)\b", code, re.MULTILINE)[0] == "fedkit"
+
+
+@each_lesson
 def test_it_opens_anywhere(path):
     notebook = read(path)
     nbformat.validate(notebook)
