@@ -69,8 +69,12 @@ class Lookahead:
         jobs = [job for job in jobs if job.id not in self._ahead]
         *steps_before, total = accumulate(map(self._steps, jobs), initial=0)
         seconds = total * self._step_seconds
-        submit = _at_once if seconds < _HANDOVER_SECONDS else pool(self._threads, "jobs").submit
-        calls = 1 if submit is _at_once else self._threads * math.ceil(seconds / _CALL_SECONDS / self._threads)
+        submit: Callable[..., Future[list[Model]]]
+        if seconds < _HANDOVER_SECONDS:
+            submit, calls = _at_once, 1
+        else:
+            submit = pool(self._threads, "jobs").submit
+            calls = self._threads * math.ceil(seconds / _CALL_SECONDS / self._threads)
         groups = defaultdict[int, list[Job]](list)
         for job, before in zip(jobs, steps_before, strict=True):
             groups[before * calls // total].append(job)

@@ -1,11 +1,12 @@
 """How `read` and `explain` compare with TensorFlow, how they grow, and how little memory `read` takes."""
 
 import gc
-import resource
 import subprocess
 import sys
 import tempfile
 import time
+
+from scale import peak_megabytes
 
 import fedkit as fk
 
@@ -43,10 +44,6 @@ def speed(folder, variables):
     stock = seconds(lambda: tf.train.CheckpointView(path).diff(root), repeats=1) if variables <= 2000 else None
     cells.append(f"{stock:.2f} s ({stock / explain:.0f}x explain)" if stock else "not run")
     print(f"| {variables:,} | {' | '.join(cells)} |", flush=True)
-
-
-def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
 
 
 def write_gigabyte(path):

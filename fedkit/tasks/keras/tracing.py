@@ -51,14 +51,15 @@ def trace_for_xla(
             traced = trace(function, sample, rows)
         if any("Conv" in operation for operation in operations(traced)):
             return None
-        step = with_xla(
-            lambda chosen: then(traced(*(tf.gather(array, chosen) for array in optree.tree_leaves(sample))))
-        )
+
+        def step(chosen: Any) -> None:
+            then(traced(*(tf.gather(array, chosen) for array in optree.tree_leaves(sample))))
+
         with tf.device("CPU"):
-            code = step.experimental_get_compiler_ir(tf.zeros(rows, tf.int32))("hlo")
+            code = with_xla(step).experimental_get_compiler_ir(tf.zeros(rows, tf.int32))("hlo")
     except (TypeError, ValueError, tf.errors.OpError):
         return None
-    # If a shape depends on the examples, XLA takes them as constants, and would compile anew for each job.
+    # If a shape depends on the examples, XLA makes `chosen` a constant, and would compile anew for each job.
     return traced if f"entry_computation_layout={{(s32[{rows}]" in code else None
 
 

@@ -286,20 +286,6 @@ def test_unlisted_generators_and_counters_start_afresh_in_each_job(sizes):
     assert trained(task, rounds=4, threads=1).trace == trained(task, rounds=4, threads=3).trace
 
 
-FIRST_EXAMPLE = """
-import fedkit as fk
-import keras
-
-data = fk.data.partition(fk.data.digits(), fk.data.Dirichlet(alpha=0.3), clients=100, seed=0)
-model = keras.Sequential([keras.Input((64,)), keras.layers.Dense(32, "relu"), keras.layers.Dense(10, "softmax")])
-model.compile(keras.optimizers.SGD(0.1), "sparse_categorical_crossentropy", metrics=["accuracy"])
-task = fk.KerasTask(model, data, epochs=1, batch_size=10)
-for task in (task, task, task.with_data(fk.data.partition(fk.data.digits(), fk.data.QuantitySkew(), clients=30))):
-    simulation = fk.Simulation(task, fk.Async(fk.FedBuff(), 20, buffer=5), fk.Network.lognormal(), threads=1)
-    assert simulation.run(rounds=200, progress=False).metrics["accuracy"].iloc[-1] > 0.8
-"""
-
-
 EMBEDDINGS = """
 import fedkit as fk
 from tests.tasks.keras import models
@@ -315,6 +301,20 @@ def test_sparse_gradients_compile_once_for_all_jobs(tmp_path):
     environment = {**os.environ, "XLA_FLAGS": f"--xla_dump_to={tmp_path}"}
     subprocess.run([sys.executable, "-c", EMBEDDINGS], check=True, env=environment, cwd=Path(__file__).parents[3])
     assert len(list(tmp_path.glob("*after_optimizations.txt"))) == 2
+
+
+FIRST_EXAMPLE = """
+import fedkit as fk
+import keras
+
+data = fk.data.partition(fk.data.digits(), fk.data.Dirichlet(alpha=0.3), clients=100, seed=0)
+model = keras.Sequential([keras.Input((64,)), keras.layers.Dense(32, "relu"), keras.layers.Dense(10, "softmax")])
+model.compile(keras.optimizers.SGD(0.1), "sparse_categorical_crossentropy", metrics=["accuracy"])
+task = fk.KerasTask(model, data, epochs=1, batch_size=10)
+for task in (task, task, task.with_data(fk.data.partition(fk.data.digits(), fk.data.QuantitySkew(), clients=30))):
+    simulation = fk.Simulation(task, fk.Async(fk.FedBuff(), 20, buffer=5), fk.Network.lognormal(), threads=1)
+    assert simulation.run(rounds=200, progress=False).metrics["accuracy"].iloc[-1] > 0.8
+"""
 
 
 def test_a_run_is_silent_and_compiles_once_for_all_client_sizes(tmp_path):
