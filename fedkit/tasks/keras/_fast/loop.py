@@ -100,51 +100,62 @@ class TrainingLoop:
     def _program(self, steps: Steps, room: Room, in_xla: bool, inputs: dict[str, Any]) -> Program:
         specs = optree.tree_map(lambda array: spec_of(array, None), inputs | {"extra": {}})
         specs, structure = optree.tree_flatten(specs | {"extra": optree.tree_map(spec_of, inputs["extra"])})
-        return program(lambda *all: self._call(steps, room, in_xla, **structure.unflatten(all)), specs, self._twin)
+        return program(lambda *all: self._call(steps, room, in_xla, structure.unflatten(all)), specs, self._twin)
 
-    def _call(
-        self, steps: Steps, room: Room, in_xla: bool, by_job: Any, orders: Any, per_example: Any, extra: Any, data: Any
-    ) -> list[Any]:
-        jobs, train = tf.shape(by_job["plans"])[0], partial(self._train_jobs, steps, in_xla)
-        per_example = optree.tree_map(partial(_filled, room.client_rows), per_example)
+    def _call(self, steps: Steps, room: Room, in_xla: bool, inputs: dict[str, Any]) -> list[Any]:
+        """The trained vectors and the losses, with a line for each job."""
+        flats, compiled = self._plain.variables.flats, with_xla if in_xla else lambda function: function
+        train_job = partial(self._train_job, steps, self._full_batches if in_xla else self._epoch)
+        inputs["orders"] = _filled(room.rows, inputs["orders"])
+        inputs["per_example"] = optree.tree_map(partial(_filled, room.client_rows), inputs["per_example"])
+        if room.jobs == 1:  # Stacking would copy a large model five times.
+            loss = compiled(partial(train_job, 0))(**inputs)
+            return [*(flat.read()[None] for flat in flats), loss[None]]
+
+        jobs = tf.shape(inputs["by_job"]["plans"])[0]
         if in_xla:
-            train, by_job = with_xla(train), optree.tree_map(partial(_filled, room.jobs), by_job)
-        *stacks, losses = train(jobs, by_job, _filled(room.rows, orders), per_example, extra, data)
+            inputs["by_job"] = optree.tree_map(partial(_filled, room.jobs), inputs["by_job"])
+        *stacks, losses = compiled(partial(self._train_jobs, train_job))(jobs, inputs)
         # Joining is ten times slower inside XLA.
         parts = (stack[:jobs] for stack in stacks)
-        flats = self._plain.variables.flats
         return [*(flat.join([next(parts) for _ in flat.variables], jobs) for flat in flats), losses[:jobs]]
 
-    def _train_jobs(
-        self, steps: Steps, in_xla: bool, jobs: Any, by_job: Any, orders: Any, per_example: Any, extra: Any, data: Any
-    ) -> list[Any]:
-        results = [variable for flat in self._plain.variables.flats for variable in flat.variables]
-        epoch, meter = self._full_batches if in_xla else self._epoch, self._twin.step
+    def _train_jobs(self, train_job: Callable[..., Any], jobs: Any, inputs: dict[str, Any]) -> list[Any]:
+        """Each variable as each job left it, and then the losses."""
+        variables = [variable for flat in self._plain.variables.flats for variable in flat.variables]
 
-        def train_job(index: Any, *trained: tf.TensorArray) -> list[tf.TensorArray]:
-            line = {name: tf.gather(lines, index) for name, lines in by_job.items() if name != "weights"}
-            slot, first, work, first_row, size, seed, steps_before = tf.unstack(line["plans"])
-            (rate, proximal), weights = tf.unstack(line["rates"]), tf.gather(by_job["weights"], slot)
-            self._plain.begin((weights, line.get("statistics"), line.get("personal")), seed, rate, steps_before)
-            steps.scratch.reset(seed)
-            offered = {"proximal": proximal, "anchor": line.get("anchors", weights), "inputs": extra}
-            offered["correction"] = line.get("corrections")
-            job = _Job(data, per_example, orders, first_row, {name: offered[name] for name in steps.told})
+        def train_and_keep(index: Any, *kept: tf.TensorArray) -> list[tf.TensorArray]:
+            loss = train_job(index, **inputs)
+            values = [*(variable.value for variable in variables), loss]
+            return [array.write(index, value) for array, value in zip(kept, values, strict=True)]
 
-            def train_epoch(n: Any, total_loss: Any) -> list[Any]:
-                rows = tf.minimum(size, work - n * size)
-                meter.reset()
-                epoch(steps, job, first + n * size, rows)
-                return [total_loss + tf.cast(meter.loss(), tf.float64) * tf.cast(rows, tf.float64)]
+        places = tf.shape(inputs["by_job"]["plans"])[0]
+        kinds = [*((variable.dtype, variable.shape) for variable in variables), (tf.float64, ())]
+        empty = [tf.TensorArray(dtype, places, element_shape=shape) for dtype, shape in kinds]
+        return [array.stack() for array in repeat(jobs, train_and_keep, *empty)]
 
-            (total_loss,) = repeat(rounded_up(work, size), train_epoch, tf.zeros((), tf.float64))
-            self._plain.optimizers.finish()
-            values = [*(variable.value for variable in results), total_loss / tf.cast(work, tf.float64)]
-            return [array.write(index, value) for array, value in zip(trained, values, strict=True)]
+    def _train_job(
+        self, steps: Steps, epoch: Any, index: Any, by_job: Any, orders: Any, per_example: Any, extra: Any, data: Any
+    ) -> Any:
+        """Leaves its result in the model's variables, and returns its mean loss."""
+        line = {name: tf.gather(lines, index) for name, lines in by_job.items() if name != "weights"}
+        slot, first, work, first_row, size, seed, steps_before = tf.unstack(line["plans"])
+        (rate, proximal), weights = tf.unstack(line["rates"]), tf.gather(by_job["weights"], slot)
+        self._plain.begin((weights, line.get("statistics"), line.get("personal")), seed, rate, steps_before)
+        steps.scratch.reset(seed)
+        offered = {"proximal": proximal, "anchor": line.get("anchors", weights), "inputs": extra}
+        offered["correction"] = line.get("corrections")
+        job = _Job(data, per_example, orders, first_row, {name: offered[name] for name in steps.told})
 
-        kinds = [*((variable.dtype, variable.shape) for variable in results), (tf.float64, ())]
-        empty = [tf.TensorArray(dtype, tf.shape(by_job["plans"])[0], element_shape=shape) for dtype, shape in kinds]
-        return [array.stack() for array in repeat(jobs, train_job, *empty)]
+        def train_epoch(n: Any, total_loss: Any) -> list[Any]:
+            rows = tf.minimum(size, work - n * size)
+            self._twin.step.reset()
+            epoch(steps, job, first + n * size, rows)
+            return [total_loss + tf.cast(self._twin.step.loss(), tf.float64) * tf.cast(rows, tf.float64)]
+
+        (total_loss,) = repeat(rounded_up(work, size), train_epoch, tf.zeros((), tf.float64))
+        self._plain.optimizers.finish()
+        return total_loss / tf.cast(work, tf.float64)
 
     def _epoch(self, steps: Steps, job: _Job, first: Any, size: Any) -> None:
         """Full batches go to XLA, if it can run the model, and the rest through an ordinary graph."""

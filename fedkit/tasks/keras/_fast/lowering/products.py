@@ -14,6 +14,8 @@ _TERMS_AT_ONCE = 12
 _LARGE_KERNEL = 4096
 # A product with fewer columns than this leaves the vector units idle.
 _NARROW = 16
+# Numbers in a line of the cache. Reading across two lines takes twice as long.
+_CACHE_LINE = 16
 
 
 @custom_gradient
@@ -44,17 +46,23 @@ def kernel_times_columns(kernel: Any, columns: Any) -> Any:
 
 def _kernel_gradient(rows: Any, slopes: Any) -> Any:
     """rowsᵀ @ slopes."""
-    count = rows.shape[0]
-    if count <= 2 * _TERMS_AT_ONCE and rows.shape[1] * slopes.shape[1] >= _LARGE_KERNEL:
-        # XLA fuses a short sum into the optimizer's update, which then passes over the kernel once and not thrice.
-        pairs = zip(tf.unstack(settled(rows)), tf.unstack(settled(slopes)), strict=True)
-        terms = [row[:, None] * slope for row, slope in pairs]
-        if count > _TERMS_AT_ONCE:
-            terms[: count // 2] = [settled(reduce(tf.add, terms[: count // 2]))]
-        return reduce(tf.add, terms)
+    if rows.shape[0] <= 2 * _TERMS_AT_ONCE and rows.shape[1] * slopes.shape[1] >= _LARGE_KERNEL:
+        return _sum_of_outer_products(rows, slopes)
     if slopes.shape[1] < _NARROW:
         return tf.transpose(settled(_transposed(slopes) @ rows))
     return _transposed(rows) @ slopes
+
+
+def _sum_of_outer_products(rows: Any, slopes: Any) -> Any:
+    """XLA fuses a short sum into the optimizer's update, which then passes over the kernel once and not thrice."""
+    count, width = slopes.shape
+    aligned = tf.pad(slopes, [[0, 0], [0, -width % _CACHE_LINE]])
+    pairs = list(zip(tf.unstack(settled(rows[:, :, None])), tf.unstack(settled(aligned)), strict=True))
+    early = count // 2 if count > _TERMS_AT_ONCE else 0
+    terms = [row * slope[:width] for row, slope in pairs[early:]]
+    if early:
+        terms.insert(0, settled(reduce(tf.add, [row * slope for row, slope in pairs[:early]]))[:, :width])
+    return reduce(tf.add, terms)
 
 
 def _transposed(matrices: Any) -> Any:
