@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
+from fedkit._runtime import heap
+
 # In a worker: what each sender has shared, by key.
 _held: dict[str, dict[int, Any]] = {}
 _holding = threading.Lock()
@@ -83,4 +85,5 @@ def _call(
     with _holding:
         held = stock.prune(_held)
         shared = [held[key] if key in held else held.setdefault(key, fetch(stock.sender, key)) for key in keys]
-    return function(*shared, *arguments)
+    with heap.reusing_freed():
+        return function(*shared, *arguments)

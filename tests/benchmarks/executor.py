@@ -16,7 +16,7 @@ import workloads
 
 import fedkit as fk
 
-COHORT, ROUNDS_IN_A_TURN, TURNS = 10, 4, 5
+COHORT, ROUNDS_IN_A_TURN, TURNS = 10, 10, 5
 PROTOCOLS = fk.Sync(fk.FedAvg(), COHORT), fk.Async(fk.FedBuff(), 2 * COHORT, buffer=COHORT)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2
 
+from fedkit._runtime import heap
 from fedkit.jobs import Vector
 from fedkit.tasks.keras._fast.onednn import use_onednn
 from fedkit.tasks.keras._fast.tracing import EXECUTOR, graph_of
@@ -67,13 +68,15 @@ class Replicas:
 
     def __call__(self, *arrays: Vector) -> list[Vector]:
         try:
-            replica = self._idle.pop()
+            replica, is_new = self._idle.pop(), False
         except IndexError:
-            replica = self._new_replica()
+            replica, is_new = self._new_replica(), True
         try:
             return replica(*map(np.asarray, arrays, self._dtypes, strict=False))
         finally:
             self._idle.append(replica)
+            if is_new:
+                heap.release_freed()
 
     def _new_replica(self) -> Callable[..., Any]:
         config = tf.compat.v1.ConfigProto(
