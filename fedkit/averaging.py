@@ -5,7 +5,6 @@ from typing import Any, SupportsFloat
 
 import numpy as np
 import optree
-from numpy.typing import NDArray
 
 from fedkit.errors import DataError, FedkitError, SettingError
 
@@ -26,8 +25,8 @@ class AverageWeights:
     """
 
     def __init__(self) -> None:
-        self._sums: list[NDArray[Any]] = []
-        self._dtypes: list[np.dtype[Any]] = []
+        self._sums: list[np.ndarray] = []
+        self._dtypes: list[np.dtype] = []
         self._structure = _ONE_ARRAY
         self._total_weight = 0.0
         self._count = 0
@@ -85,7 +84,7 @@ class AverageWeights:
         if self._disposed:
             raise FedkitError("This AverageWeights has been disposed: make a new one.")
 
-    def _check_matches(self, arrays: list[NDArray[Any]], structure: optree.PyTreeSpec) -> None:
+    def _check_matches(self, arrays: list[np.ndarray], structure: optree.PyTreeSpec) -> None:
         if structure is not self._structure and structure != self._structure:
             raise DataError(f"Expected the structure of the first input, {self._structure}, found {structure}.")
         for position, total in enumerate(self._sums):
@@ -103,7 +102,7 @@ def _checked_weight(weight: SupportsFloat) -> float:
     raise SettingError(f"A weight must be one finite number and not negative, found {weight!r}.")
 
 
-def _numeric_arrays(weights: object) -> tuple[list[NDArray[Any]], optree.PyTreeSpec]:
+def _numeric_arrays(weights: object) -> tuple[list[np.ndarray], optree.PyTreeSpec]:
     if type(weights) is np.ndarray:
         arrays, structure = [weights], _ONE_ARRAY
     else:

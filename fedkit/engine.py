@@ -6,14 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from fedkit._lookahead import Lookahead
 from fedkit.errors import FedkitError, SettingError, StalledError
 from fedkit.job_log import JobLog
-from fedkit.jobs import Instructions, Job, Model
+from fedkit.jobs import Instructions, Job, Model, PlainData
 from fedkit.network import Devices, Network
 from fedkit.state import NOTHING_OWNED, Own, State
 from fedkit.strategies.base import Strategy
@@ -33,7 +33,7 @@ class Protocol(ABC):
         """A copy that is ready for this task. Refuses a run that makes no sense."""
 
     @abstractmethod
-    def init(self, model: Model, clients: int) -> Any:
+    def init(self, model: Model, clients: int) -> PlainData:
         """The first `State.memory`."""
 
     @abstractmethod
@@ -49,7 +49,7 @@ class Protocol(ABC):
         engine.state.dispatch_due = True
 
     @abstractmethod
-    def merge(self, engine: Engine, results: Iterable[Result]) -> tuple[Model | None, Any]:
+    def merge(self, engine: Engine, results: Iterable[Result]) -> tuple[Model | None, PlainData]:
         """The next round's model (None if the round goes on) and the next memory. Changes nothing."""
 
     @abstractmethod
@@ -72,11 +72,11 @@ class Protocol(ABC):
         """The strategy whose code runs on the clients, if there is one."""
         return None
 
-    def strategy_state(self, engine: Engine) -> Any:
+    def strategy_state(self, engine: Engine) -> PlainData:
         """A read-only copy of it."""
         raise SettingError(f"{type(self).__name__} has no strategy, and so no state of one.")
 
-    def measure(self, engine: Engine, model: Model, memory: Any) -> Mapping[str, float]:
+    def measure(self, engine: Engine, model: Model, memory: PlainData) -> Mapping[str, float]:
         """Metrics of the protocol's own, to go beside the task's."""
         return {}
 
@@ -153,7 +153,7 @@ class Engine:
             self.lookahead.clear()
         return Results(self.trainer, self.lookahead, self.state)
 
-    def rehearse(self, model: Model, memory: Any, results: Results) -> None:
+    def rehearse(self, model: Model, memory: PlainData, results: Results) -> None:
         """Start to train the next merge's jobs, found by running a copy up to it. Only saves time."""
         if not (self._may_rehearse and self.lookahead.has_helpers):
             return
@@ -167,7 +167,7 @@ class Engine:
                 twin.advance()
             twin.results().begin()
 
-    def commit(self, model: Model | None, memory: Any, results: Results) -> None:
+    def commit(self, model: Model | None, memory: PlainData, results: Results) -> None:
         """Take on the outcome of a merge, on the server and on the clients."""
         state = self.state
         peer = state.notes.get("peer", NO_PEER)

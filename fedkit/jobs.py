@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedkit._disk.codec import tagged
 
-type Vector = NDArray[Any]
+type Vector = np.ndarray
+type PlainData = Any
+"""Arrays, numbers and text, in any nest that a strategy likes: what a checkpoint can hold without pickle."""
 type ClientId = Hashable
 type Penalty = Callable[..., Any]
 """`penalty(keras_model, x, y, **inputs)`: a number that is added to the loss of each batch."""

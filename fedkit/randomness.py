@@ -7,10 +7,10 @@ number of threads, before and after a resume.
 from functools import lru_cache
 from hashlib import blake2b
 from struct import Struct
-from typing import Any
 
 import numpy as np
 from numpy.random.bit_generator import ISeedSequence
+from numpy.typing import DTypeLike
 
 _first_word = Struct(">Q").unpack_from
 
@@ -43,5 +43,5 @@ def _template(seed: int, purpose: str, keys: int) -> bytes:
 class _HashedSeed(bytes, ISeedSequence):
     """Seeds a generator several times faster than `SeedSequence`, which matters once per job."""
 
-    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+    def generate_state(self, n_words: int, dtype: DTypeLike = np.uint32) -> np.ndarray:
         return np.frombuffer(self, dtype, n_words)

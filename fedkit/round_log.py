@@ -3,14 +3,13 @@
 import math
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedkit.engine import Engine
 from fedkit.errors import SettingError, StrategyError
-from fedkit.jobs import Model
+from fedkit.jobs import Model, PlainData
 from fedkit.trace import ROUND_COLUMNS, Table, metrics_of
 
 type Until = Callable[[Mapping[str, float]], bool]
@@ -54,7 +53,7 @@ class RoundLog:
         cost = _REHEARSAL_SECONDS + _REHEARSAL_SECONDS_PER_JOB * (len(state.flying) + len(state.buffer))
         return self._seconds > cost and self.is_evaluated(state.round + 1)
 
-    def scores_of_next(self, model: Model, memory: Any) -> dict[str, float]:
+    def scores_of_next(self, model: Model, memory: PlainData) -> dict[str, float]:
         """What `record` needs, if this model becomes the next round. Changes nothing."""
         if not self.is_evaluated(self._engine.state.round + 1):
             return self._unscored
@@ -98,7 +97,7 @@ class RoundLog:
         self._last_asked = until, len(rows) - 1, verdict
         return verdict and (len(rows) - 1) % every == 0
 
-    def _evaluate(self, model: Model, memory: Any) -> dict[str, float]:
+    def _evaluate(self, model: Model, memory: PlainData) -> dict[str, float]:
         engine, started = self._engine, time.perf_counter()
         scores, own = engine.task.evaluate(model), engine.protocol.measure(engine, model, memory)
         self._seconds = time.perf_counter() - started

@@ -16,7 +16,7 @@ from fedkit._runtime.progress import progress_bar
 from fedkit._runtime.threads import at_most, usual_threads
 from fedkit.engine import Engine, Protocol
 from fedkit.errors import SettingError, check_count, check_number
-from fedkit.jobs import ClientId, Model, Vector
+from fedkit.jobs import ClientId, Model, PlainData, Vector
 from fedkit.network import Network
 from fedkit.observers import Keeper, Observer, Releases, RunLogger
 from fedkit.protocols.server import Server
@@ -69,7 +69,7 @@ class Simulation:
         logger: RunLogger | None = None,
         threads: int | None = None,
         *,
-        executor: Any = None,
+        executor: object = None,
         start: Snapshot | None = None,
     ) -> None:
         network = Network() if network is None else network
@@ -208,11 +208,11 @@ class Simulation:
         return self.task.to_keras(self.version)
 
     @property
-    def state(self) -> Any:
+    def state(self) -> PlainData:
         """A read-only copy of the strategy's state."""
         return self._engine.protocol.strategy_state(self._engine)
 
-    def client_state(self, client: ClientId) -> Any:
+    def client_state(self, client: ClientId) -> PlainData:
         """A read-only copy of what the strategy's `local` keeps on this client; None before its first update."""
         return self._engine.own(self._position(client)).copy().kept
 

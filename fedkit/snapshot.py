@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import optree
@@ -71,7 +71,7 @@ def describe_code(engine: Engine) -> dict[str, str]:
     return describe(server.strategy, "strategy") | describe(server.sampling, "sampling")
 
 
-def describe_run(engine: Engine, **settings: Any) -> dict[str, str]:
+def describe_run(engine: Engine, **settings: object) -> dict[str, str]:
     """What must be the same for two simulations to be one run."""
     # A restarted script may draw other first weights, and the saved model replaces them.
     found = {f"task.{name}": text for name, text in engine.task.fingerprint().items() if name != "first weights"}
@@ -145,7 +145,7 @@ def _unusable(saved: Mapping[str, str], now: Mapping[str, str]) -> set[str]:
     return unusable
 
 
-def _migrated(part: Any, task: Task) -> Any:
+def _migrated[Part](part: Part, task: Task) -> Part:
     """`part` with each model in it laid out as the task does today."""
 
     def migrate(leaf: object) -> object:

@@ -3,13 +3,13 @@
 import math
 from collections import OrderedDict
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedkit._disk.codec import tagged
-from fedkit.jobs import Job, Model, Vector
+from fedkit.jobs import Job, Model, PlainData, Vector
 from fedkit.strategies.guards import locked
 
 
@@ -19,7 +19,7 @@ class Own(NamedTuple):
 
     personal: Vector | None = None
     """The values of its personal layers."""
-    kept: Any = None
+    kept: PlainData = None
     """What the strategy's `local` returned."""
 
     def fill(self, model: Model) -> Model:
@@ -39,7 +39,7 @@ class State:
     """A run at one event."""
 
     model: Model
-    memory: Any
+    memory: PlainData
     """What the protocol's arithmetic carries from merge to merge, such as the strategy's state."""
     busy: NDArray[np.bool_]
     started: NDArray[np.int64]

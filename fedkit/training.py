@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from fedkit._lookahead import Jobs, Lookahead
 from fedkit.errors import DivergenceError
-from fedkit.jobs import Fit, Job, Model, is_finite, read_only
+from fedkit.jobs import Fit, Job, Model, PlainData, is_finite, read_only
 from fedkit.state import NOTHING_OWNED, Own, State
 from fedkit.strategies import guards
 from fedkit.strategies.base import Strategy
@@ -24,9 +23,9 @@ class Result:
     steps: int
     rate: float
     """The learning rate of the first step."""
-    kept: Any = None
+    kept: PlainData = None
     """What the strategy's `local` leaves on the client."""
-    report: Mapping[str, Any] | None = None
+    report: Mapping[str, PlainData] | None = None
 
 
 class Trainer:

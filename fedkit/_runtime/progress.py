@@ -2,10 +2,14 @@
 
 import io
 import sys
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from IPython.display import DisplayHandle
+    from tqdm import tqdm
 
 
-def progress_bar(**options: Any) -> Any:
+def progress_bar(**options: object) -> tqdm:
     """A tqdm bar, on stderr or in a notebook's cell."""
     from tqdm import tqdm
 
@@ -18,7 +22,7 @@ def progress_bar(**options: Any) -> Any:
 class _OutputLine(io.TextIOBase):
     """An output that shows the last line written to it. A blank line takes no room."""
 
-    _handle: Any = None
+    _handle: DisplayHandle | None = None
 
     def write(self, text: str) -> int:
         from IPython.display import display

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from fedkit._runtime import heap
 
 # In a worker: what each sender has shared, by key.
-_held: dict[str, dict[int, Any]] = {}
+_held: dict[str, dict[int, object]] = {}
 _holding = threading.Lock()
 
 
@@ -25,7 +25,7 @@ class Stock(NamedTuple):
     next_key: float
     """Calls may overtake each other, so what was shared later must stay."""
 
-    def prune(self, held: dict[str, dict[int, Any]]) -> dict[int, Any]:
+    def prune(self, held: dict[str, dict[int, object]]) -> dict[int, object]:
         """The sender's part of `held`, freed of what it has let go."""
         values = held.setdefault(self.sender, {})
         for key in [key for key in list(values) if key < self.next_key and key not in self.keys]:
@@ -38,7 +38,7 @@ class Workers(ABC):
 
     count: int
     """How many calls can run at once."""
-    _fetch: Callable[[str, int], Any]
+    _fetch: Callable[[str, int], object]
     """Run in a worker, it gets the value that a sender has offered under a key."""
 
     def __init__(self, executor: Any) -> None:
@@ -71,7 +71,7 @@ class Workers(ABC):
         """Put it where `_fetch` finds it."""
 
     @abstractmethod
-    def _submit(self, function: Callable[..., Any], *arguments: object) -> Future[Any]: ...
+    def _submit[T](self, function: Callable[..., T], *arguments: object) -> Future[T]: ...
 
 
 def tidy(stock: Stock) -> None:
@@ -79,9 +79,13 @@ def tidy(stock: Stock) -> None:
     stock.prune(_held)
 
 
-def _call(
-    fetch: Callable[[str, int], Any], stock: Stock, keys: list[int], function: Callable[..., Any], *arguments: object
-) -> Any:
+def _call[T](
+    fetch: Callable[[str, int], object],
+    stock: Stock,
+    keys: list[int],
+    function: Callable[..., T],
+    *arguments: object,
+) -> T:
     with _holding:
         held = stock.prune(_held)
         shared = [held[key] if key in held else held.setdefault(key, fetch(stock.sender, key)) for key in keys]

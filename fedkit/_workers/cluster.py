@@ -54,9 +54,9 @@ class Cluster(Workers):
         content = to_serialize(pickle.dumps(value))  # type: ignore[no-untyped-call]
         self.count = max(1, self._ask("fedkit_put", stock=pickle.dumps(self._stock()), key=key, content=content))
 
-    def _submit(self, function: Callable[..., Any], *arguments: object) -> Future[Any]:
+    def _submit[T](self, function: Callable[..., T], *arguments: object) -> Future[T]:
         # In a partial, or Dask would search the arguments for tasks of its own.
-        remote, future = self._executor.submit(partial(function, *arguments), pure=False), Future[Any]()
+        remote, future = self._executor.submit(partial(function, *arguments), pure=False), Future[T]()
         future.add_done_callback(lambda _: remote.release())
         self._executor.loop.add_callback(_relay, remote, future)
         return future
@@ -72,12 +72,12 @@ class _Depot(distributed.SchedulerPlugin):
 
     name, idempotent = "fedkit", True
 
-    def start(self, scheduler: Any) -> None:  # type: ignore[override]
+    def start(self, scheduler: distributed.Scheduler) -> None:  # type: ignore[override]
         self._scheduler = scheduler
-        self.held: dict[str, dict[int, Any]] = {}
+        self.held: dict[str, dict[int, object]] = {}
         scheduler.handlers.update(fedkit_put=self._put, fedkit_get=self._get, fedkit_tidy=self._tidy)
 
-    def remove_client(self, scheduler: Any, client: str) -> None:
+    def remove_client(self, scheduler: distributed.Scheduler, client: str) -> None:
         if client in self.held:
             scheduler.loop.add_callback(self._tidy, pickle.dumps(Stock(client, frozenset(), math.inf)))
 
@@ -95,7 +95,7 @@ class _Depot(distributed.SchedulerPlugin):
         await self._scheduler.broadcast(msg={"op": "run", "function": function}, on_error="ignore")
 
 
-def _fetch(process: int, sender: str, key: int) -> Any:
+def _fetch(process: int, sender: str, key: int) -> object:
     # Dask gives a task one core. A worker inside the user's own process leaves that process's settings alone.
     if os.getpid() != process:
         os.environ.setdefault("LOKY_MAX_CPU_COUNT", "1")
@@ -103,7 +103,7 @@ def _fetch(process: int, sender: str, key: int) -> Any:
     return pickle.loads(sync(worker.loop, worker.scheduler.fedkit_get, sender=sender, key=key)["content"])
 
 
-async def _relay(remote: Any, future: Future[Any]) -> None:
+async def _relay[T](remote: Any, future: Future[Any]) -> None:
     with suppress(InvalidStateError):  # It was cancelled.
         try:
             future.set_result(await remote)

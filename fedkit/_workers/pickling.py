@@ -61,7 +61,7 @@ class _Result:
     def __init__(self, function: Callable[..., object], *arguments: object) -> None:
         self._recipe = function, arguments
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return self._recipe
 
 

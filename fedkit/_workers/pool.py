@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache, partial
 from multiprocessing import AuthenticationError
-from multiprocessing.connection import Client, Listener
+from multiprocessing.connection import Client, Connection, Listener
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -27,7 +27,7 @@ class Pool(Workers):
     def _offer(self, key: int, value: object) -> None:
         _offered[self._name, key] = value
 
-    def _submit(self, function: Callable[..., Any], *arguments: object) -> Future[Any]:
+    def _submit[T](self, function: Callable[..., T], *arguments: object) -> Future[T]:
         return self._executor.submit(function, *arguments)
 
 
@@ -45,12 +45,12 @@ def _serving(process: int) -> tuple[str, bytes]:
     return str(listener.address), password
 
 
-def _answer(connection: Any) -> None:
+def _answer(connection: Connection) -> None:
     with suppress(OSError, EOFError, KeyError), connection:  # A call that was given up may ask for what is gone.
         connection.send(_offered[connection.recv()])
 
 
-def _fetch(address: str, password: bytes, sender: str, key: int) -> Any:
+def _fetch(address: str, password: bytes, sender: str, key: int) -> object:
     with Client(address, authkey=password) as connection:
         connection.send((sender, key))
         return connection.recv()

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import networkx as nx
 import numpy as np
@@ -152,7 +152,7 @@ class Gossip(Protocol):
         """W, in the order of the graph's nodes. Its second largest eigenvalue, in size, sets the pace of agreement."""
         return self._full_mixing.toarray()
 
-    def _mixing(self, present: NDArray[np.bool_]) -> Any:
+    def _mixing(self, present: NDArray[np.bool_]) -> sparse.csr_array:
         """An edge to an absent node carries nothing either way, so the mean is still kept."""
         degrees, (i, j) = self._adjacency.sum(axis=1), self._adjacency.nonzero()
         shares = (present[i] & present[j]) / (1 + np.maximum(degrees[i], degrees[j]))
@@ -160,11 +160,11 @@ class Gossip(Protocol):
         return between + sparse.diags_array(1 - between.sum(axis=1))
 
     @cached_property
-    def _full_mixing(self) -> Any:
+    def _full_mixing(self) -> sparse.csr_array:
         return self._mixing(np.ones(len(self.graph), bool))
 
     @cached_property
-    def _adjacency(self) -> Any:
+    def _adjacency(self) -> sparse.csr_array:
         return nx.to_scipy_sparse_array(self.graph)
 
     @cached_property

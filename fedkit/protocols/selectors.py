@@ -12,7 +12,7 @@ import numpy as np
 
 from fedkit.engine import Engine
 from fedkit.errors import Breach, SettingError, check_count
-from fedkit.jobs import ClientId
+from fedkit.jobs import ClientId, PlainData
 from fedkit.protocols.sampling import anyone_free, free_clients, next_draw, next_waking, sample
 from fedkit.randomness import derive
 from fedkit.trace import OUTCOMES
@@ -48,7 +48,7 @@ class Pool:
         return derive(self._engine.seed, "selector", next_draw(self._engine))
 
     @cached_property
-    def state(self) -> Any:
+    def state(self) -> PlainData:
         """The strategy's state."""
         return self._engine.protocol.strategy_state(self._engine)
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Self
 
 from fedkit.engine import Engine, Protocol
 from fedkit.errors import SettingError, check_count
-from fedkit.jobs import PLAIN_TRAINING, Instructions, Model, Vector, read_only
+from fedkit.jobs import PLAIN_TRAINING, Instructions, Model, PlainData, Vector, read_only
 from fedkit.protocols.chances import Chances
 from fedkit.protocols.sampling import sample
 from fedkit.protocols.selectors import PowerOfChoice, SelectorLike, ask
@@ -36,7 +36,7 @@ class Server(Protocol):
         if self.max_staleness is not None:
             check_count("max_staleness", self.max_staleness, minimum=0)
 
-    def merge(self, engine: Engine, results: Iterable[Result]) -> tuple[Model, Any]:
+    def merge(self, engine: Engine, results: Iterable[Result]) -> tuple[Model, PlainData]:
         """The strategy makes the next weights from the updates, and the next statistics from theirs.
 
         The protocol's `memory` is the strategy's state.
@@ -102,11 +102,11 @@ class Server(Protocol):
         for client, told in orders:
             engine.start(client, state.model if told.start is None else state.model._replace(weights=told.start), told)
 
-    def _instructions(self, engine: Engine, client: int, memory: Any) -> Instructions:
+    def _instructions(self, engine: Engine, client: int, memory: PlainData) -> Instructions:
         given = self.strategy.instruct(engine.task.clients[client], memory)
         return given if given is PLAIN_TRAINING else guards.instructions(given, engine.state.model.weights)
 
-    def _observed(self, engine: Engine, invited: Sequence[int]) -> Any:
+    def _observed(self, engine: Engine, invited: Sequence[int]) -> PlainData:
         """The strategy's state once it has heard who is invited and whose jobs were lost."""
         memory, lost, ids = engine.state.memory, engine.state.lost, engine.task.clients
         if not ((invited or lost) and self.strategy.defines("observe")):
@@ -122,7 +122,7 @@ class Server(Protocol):
                 break
             engine.cancel(oldest, "stale")
 
-    def init(self, model: Model, clients: int) -> Any:
+    def init(self, model: Model, clients: int) -> PlainData:
         return guards.locked(self.strategy.init(model.weights))
 
     def can_be_rehearsed(self) -> bool:
@@ -131,7 +131,7 @@ class Server(Protocol):
     def client_strategy(self) -> Strategy:
         return self.strategy
 
-    def strategy_state(self, engine: Engine) -> Any:
+    def strategy_state(self, engine: Engine) -> PlainData:
         return guards.locked(engine.state.memory)
 
     def client_model(self, engine: Engine, client: int) -> Model:
@@ -143,7 +143,7 @@ class Server(Protocol):
                 return chosen
             return model if chosen is model.weights else model._replace(weights=guards.vector(chosen, model.weights))
 
-    def measure(self, engine: Engine, model: Model, memory: Any) -> Mapping[str, float]:
+    def measure(self, engine: Engine, model: Model, memory: PlainData) -> Mapping[str, float]:
         if not self._measures:
             return {}
         with self._calling(engine, []):

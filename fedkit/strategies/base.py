@@ -4,14 +4,18 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 from fedkit._disk.codec import tagged
 from fedkit.averaging import AverageWeights
 from fedkit.errors import SettingError
-from fedkit.jobs import PLAIN_TRAINING, ClientId, Instructions, Model, Vector
+from fedkit.jobs import PLAIN_TRAINING, ClientId, Instructions, Model, PlainData, Vector
 from fedkit.strategies.device import Device
 from fedkit.tasks.base import Task
+
+if TYPE_CHECKING:
+    import keras
+    import tensorflow as tf
 
 
 @tagged("Update")
@@ -41,11 +45,11 @@ class Update:
     """The round that it goes into. It started from `round` − 1 − `staleness`."""
     chance: float = 1.0
     """How likely the client was to be invited, if clients differ in that."""
-    report: Mapping[str, Any] | None = None
+    report: Mapping[str, PlainData] | None = None
     """What the strategy's `local` gave to `device.report`."""
 
     @classmethod
-    def quickly(cls, **fields: Any) -> Self:
+    def quickly(cls, **fields: object) -> Self:
         """Unchecked. The constructor of a frozen dataclass would take a twentieth of a small job."""
         object.__setattr__(update := object.__new__(cls), "__dict__", fields)
         return update
@@ -92,18 +96,18 @@ class Strategy(ABC):
     # On the server.
 
     @abstractmethod
-    def apply(self, weights: Vector, updates: Iterable[Update], state: Any) -> tuple[Vector, Any]:
+    def apply(self, weights: Vector, updates: Iterable[Update], state: PlainData) -> tuple[Vector, PlainData]:
         """The next weights and state. `updates` is a list in order of arrival, unless `streams` is true."""
 
-    def init(self, weights: Vector) -> Any:
+    def init(self, weights: Vector) -> PlainData:
         """The state before the first round."""
         return None
 
-    def observe(self, invited: Sequence[ClientId], lost: Sequence[ClientId], state: Any) -> Any:
+    def observe(self, invited: Sequence[ClientId], lost: Sequence[ClientId], state: PlainData) -> PlainData:
         """The state once it is known who is about to be instructed, and whose jobs were lost since the last call."""
         return state
 
-    def instruct(self, client: ClientId, state: Any) -> Instructions:
+    def instruct(self, client: ClientId, state: PlainData) -> Instructions:
         """How a client that starts now should train."""
         return PLAIN_TRAINING
 
@@ -117,21 +121,21 @@ class Strategy(ABC):
             mean.add(statistics, weight)
         return mean.average()
 
-    def measure(self, weights: Vector, state: Any) -> Mapping[str, float]:
+    def measure(self, weights: Vector, state: PlainData) -> Mapping[str, float]:
         """Further columns for each evaluated round of the trace."""
         return {}
 
     # On the clients.
 
-    def local(self, device: Device, weights: Vector, own: Any) -> tuple[Vector, Any]:
+    def local(self, device: Device, weights: Vector, own: PlainData) -> tuple[Vector, PlainData]:
         """The weights to send, and the plain data to keep until this client's next job. `own` is None at first."""
         return device.fit(weights), own
 
-    def penalty(self, model: Any, x: Any, y: Any, **inputs: Any) -> Any:
+    def penalty(self, model: keras.Model, x: tf.Tensor, y: tf.Tensor, **inputs: tf.Tensor) -> tf.Tensor | float:
         """Added to the loss of each batch, in Keras operations. The `inputs` are the job's `extra`."""
         return 0.0
 
-    def client_weights(self, weights: Vector, own: Any) -> Vector | Model:
+    def client_weights(self, weights: Vector, own: PlainData) -> Vector | Model:
         """What a client would use, given the server's weights and its own state."""
         return weights
 
@@ -175,7 +179,7 @@ class Strategy(ABC):
         """Whether all its code is known to leave its inputs alone, so that they need not be locked."""
         return self._vetted
 
-    def definition(self, hook: str) -> Callable[..., Any] | None:
+    def definition(self, hook: str) -> Callable[..., object] | None:
         """The function behind this hook, unless it is the default."""
         function = getattr(type(self), hook)
         return None if function is getattr(Strategy, hook) else function
@@ -197,7 +201,7 @@ class Strategy(ABC):
 class Applies(Protocol):
     """The least that an object needs to serve as a strategy."""
 
-    def apply(self, weights: Vector, updates: Any, state: Any) -> tuple[Vector, Any]: ...
+    def apply(self, weights: Vector, updates: Any, state: PlainData) -> tuple[Vector, PlainData]: ...
 
 
 type StrategyLike = Applies | Callable[[Vector, list[Update]], Vector]

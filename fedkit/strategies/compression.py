@@ -4,12 +4,11 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from fedkit.errors import SettingError, check_count, check_number
-from fedkit.jobs import Vector
+from fedkit.jobs import PlainData, Vector
 from fedkit.strategies.base import Update
 from fedkit.strategies.wrappers import StatefulWrapper, with_delta
 
@@ -30,10 +29,10 @@ class Compressed(StatefulWrapper, vetted=True):
     def compress(self, vector: Vector) -> Vector:
         """What the server can rebuild of `vector`."""
 
-    def init(self, weights: Vector) -> dict[str, Any]:
+    def init(self, weights: Vector) -> dict[str, PlainData]:
         return super().init(weights) | {"errors": {}}
 
-    def apply(self, weights: Vector, updates: Iterable[Update], state: Any) -> tuple[Vector, Any]:
+    def apply(self, weights: Vector, updates: Iterable[Update], state: PlainData) -> tuple[Vector, PlainData]:
         errors = dict(state["errors"])
 
         def send(update: Update) -> Update:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Self, TypedDict
 
 import numpy as np
 
 from fedkit.averaging import AverageWeights
 from fedkit.errors import SettingError, check_number
-from fedkit.jobs import ClientId, Instructions, Vector, read_only
+from fedkit.jobs import ClientId, Instructions, PlainData, Vector, read_only
 from fedkit.strategies.base import Informed, Setting, StrategyLike, Update, check_sgd
 from fedkit.strategies.mean import server_rate
 from fedkit.strategies.wrappers import Wrapper
@@ -37,9 +37,16 @@ class FedProx(Wrapper, vetted=True):
         if mu and self.holds(Scaffold):
             raise SettingError("Scaffold reads gradients from each update, and FedProx's pull would be counted as one.")
 
-    def instruct(self, client: ClientId, state: Any) -> Instructions:
+    def instruct(self, client: ClientId, state: PlainData) -> Instructions:
         told = super().instruct(client, state)
         return told._replace(proximal=told.proximal + self.mu)
+
+
+class Controls(TypedDict):
+    """Scaffold's state: c, and the cᵢ of each client that has taken part."""
+
+    server: Vector
+    clients: dict[ClientId, Vector]
 
 
 @dataclass(frozen=True)
@@ -77,13 +84,13 @@ class Scaffold(Informed, vetted=True):
         population = int(setting.task.sizes.sum()) if self.weighted else len(setting.task.clients)
         return replace(super().bind(setting), _population=population)
 
-    def init(self, weights: Vector) -> dict[str, Any]:
+    def init(self, weights: Vector) -> Controls:
         return {"server": np.zeros_like(weights), "clients": {}}
 
-    def instruct(self, client: ClientId, state: Any) -> Instructions:
+    def instruct(self, client: ClientId, state: Controls) -> Instructions:
         return Instructions(correction=read_only(state["server"] - state["clients"].get(client, 0)))
 
-    def apply(self, weights: Vector, updates: Iterable[Update], state: Any) -> tuple[Vector, Any]:
+    def apply(self, weights: Vector, updates: Iterable[Update], state: Controls) -> tuple[Vector, Controls]:
         server, clients, mean = state["server"], dict(state["clients"]), AverageWeights()
         rate, updates = server_rate(self.learning_rate, updates)
         for update in updates:

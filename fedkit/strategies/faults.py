@@ -3,13 +3,13 @@
 import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from fedkit.data.federated import FederatedData
 from fedkit.errors import DataError, SettingError, check_number
-from fedkit.jobs import ClientId, Vector
+from fedkit.jobs import ClientId, PlainData, Vector
 from fedkit.randomness import derive
 from fedkit.strategies.base import Setting, Update
 from fedkit.strategies.wrappers import Wrapper, with_delta
@@ -61,7 +61,7 @@ class Faulty(Wrapper, vetted=True):
         chosen = _choose(setting.task.clients, self.fraction, self.clients, setting.seed)
         return replace(super().bind(setting), _chosen=chosen)
 
-    def apply(self, weights: Vector, updates: Iterable[Update], state: Any) -> tuple[Vector, Any]:
+    def apply(self, weights: Vector, updates: Iterable[Update], state: PlainData) -> tuple[Vector, PlainData]:
         faulty = self.clients if self._chosen is None else self._chosen
         if faulty is None:
             raise SettingError("Outside a Simulation there is no population to choose from: give Faulty its clients.")

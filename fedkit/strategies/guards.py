@@ -13,7 +13,7 @@ import optree
 
 from fedkit._disk.codec import check_plain
 from fedkit.errors import Breach, FedkitError, SettingError, StrategyError, check_count, check_number
-from fedkit.jobs import Instructions, Vector, is_finite, read_only
+from fedkit.jobs import Instructions, PlainData, Vector, is_finite, read_only
 from fedkit.tasks.base import Task
 
 
@@ -73,7 +73,7 @@ def short_repr(given: object) -> str:
     return getattr(given, "__name__", None) or repr(given)
 
 
-def pair(answer: object, hook: str, second: str) -> tuple[Any, Any]:
+def pair(answer: object, hook: str, second: str) -> tuple[Any, PlainData]:
     """A hook's answer as new weights and one thing more."""
     if not (isinstance(answer, tuple) and len(answer) == 2):
         raise Breach(f"must return (weights, {second}) from {hook}, but returned {type(answer).__name__}")
@@ -148,13 +148,13 @@ def instructions(given: object, weights: Vector) -> Instructions:
     )
 
 
-def saveable(task: Task, **parts: Any) -> list[Any]:
+def saveable(task: Task, **parts: PlainData) -> list[PlainData]:
     """Locked copies of values that a checkpoint may have to hold."""
     check_plain(parts, task.clients)
     return [locked(part) for part in parts.values()]
 
 
-def locked(state: Any) -> Any:
+def locked(state: PlainData) -> PlainData:
     """New containers around read-only arrays, so that code that fails midway has changed nothing."""
     return optree.tree_map(_locked_leaf, state)
 

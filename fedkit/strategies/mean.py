@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, Self
+from typing import Self
 
 from fedkit.averaging import AverageWeights
 from fedkit.errors import SettingError
-from fedkit.jobs import Vector
+from fedkit.jobs import PlainData, Vector
 from fedkit.strategies.base import Informed, Setting, Strategy, Update, check_sgd
 from fedkit.tasks.base import Rate, check_rate, rate_at
 
@@ -43,7 +43,7 @@ class FedAvg(Strategy, vetted=True):
     weighted: bool = True
     streams = True
 
-    def apply(self, weights: Vector, updates: Iterable[Update], state: Any) -> tuple[Vector, Any]:
+    def apply(self, weights: Vector, updates: Iterable[Update], state: PlainData) -> tuple[Vector, PlainData]:
         mean = AverageWeights()
         for update in updates:
             mean.add(update.weights, update.importance if self.weighted else 1)
@@ -80,7 +80,7 @@ class FedSGD(Informed, vetted=True):
         check_sgd(self, setting.task)
         return super().bind(setting)
 
-    def apply(self, weights: Vector, updates: Iterable[Update], state: Any) -> tuple[Vector, Any]:
+    def apply(self, weights: Vector, updates: Iterable[Update], state: PlainData) -> tuple[Vector, PlainData]:
         updates = map(_one_step, updates)
         if self.learning_rate is None:
             return weights + mean_delta(updates), state
@@ -120,7 +120,7 @@ class FedNova(Informed, vetted=True):
         check_sgd(self, setting.task, allow_momentum=True)
         return super().bind(setting)
 
-    def apply(self, weights: Vector, updates: Iterable[Update], state: Any) -> tuple[Vector, Any]:
+    def apply(self, weights: Vector, updates: Iterable[Update], state: PlainData) -> tuple[Vector, PlainData]:
         per_step, all_steps, total = AverageWeights(), 0.0, 0.0
         for update in updates:
             gradients = self._weight_of_gradients(update)

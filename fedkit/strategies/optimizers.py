@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -68,7 +67,9 @@ class Adaptive(Strategy):
     def init(self, weights: Vector) -> dict[str, Vector]:
         return {"m": np.zeros_like(weights), "v": np.zeros_like(weights)}
 
-    def apply(self, weights: Vector, updates: Iterable[Update], state: Any) -> tuple[Vector, Any]:
+    def apply(
+        self, weights: Vector, updates: Iterable[Update], state: dict[str, Vector]
+    ) -> tuple[Vector, dict[str, Vector]]:
         rate, updates = server_rate(self.learning_rate, updates)
         delta = mean_delta(updates)
         m = self.beta1 * state["m"] + (1 - self.beta1) * delta

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fedkit.errors import SettingError
-from fedkit.jobs import Vector
+from fedkit.jobs import PlainData, Vector
 from fedkit.strategies.base import Setting, Strategy, StrategyLike, Update
 from fedkit.strategies.guards import short_repr
 
@@ -26,7 +26,7 @@ class OwnStrategy(Strategy):
             return getattr(self.rule, name)
         return super().__getattribute__(name)
 
-    def apply(self, weights: Vector, updates: Iterable[Update], state: Any) -> tuple[Vector, Any]:
+    def apply(self, weights: Vector, updates: Iterable[Update], state: PlainData) -> tuple[Vector, PlainData]:
         if hasattr(self.rule, "apply"):
             return self.rule.apply(weights, updates, state)
         return self.rule(weights, updates), None
@@ -34,7 +34,7 @@ class OwnStrategy(Strategy):
     def bind(self, setting: Setting) -> Strategy:
         return replace(self, rule=self.rule.bind(setting) or self.rule) if hasattr(self.rule, "bind") else self
 
-    def definition(self, hook: str) -> Callable[..., Any] | None:
+    def definition(self, hook: str) -> Callable[..., object] | None:
         return getattr(self.rule, hook, None)
 
     def kinds(self) -> list[str]:

@@ -1,10 +1,9 @@
 """Rules that give each client a model of its own."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from fedkit.errors import SettingError, check_number
-from fedkit.jobs import Model, Vector
+from fedkit.jobs import Model, PlainData, Vector
 from fedkit.strategies.base import Setting, StrategyLike
 from fedkit.strategies.device import Device
 from fedkit.strategies.wrappers import Wrapper
@@ -42,7 +41,7 @@ class Ditto(Wrapper, vetted=True):
         mine = device.fit(weights if own is None else own, proximal=self.proximal, correction=None, anchor=weights)
         return shared, device.version(mine)
 
-    def client_weights(self, weights: Vector, own: Any) -> Vector | Model:
+    def client_weights(self, weights: Vector, own: PlainData) -> Vector | Model:
         return weights if own is None else own
 
     @property

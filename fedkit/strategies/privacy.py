@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from fedkit.errors import SettingError, check_number
-from fedkit.jobs import Vector, read_only
+from fedkit.jobs import PlainData, Vector, read_only
 from fedkit.randomness import derive
 from fedkit.strategies.base import Setting, Update
 from fedkit.strategies.wrappers import StatefulWrapper, Wrapper, with_delta
@@ -38,7 +38,7 @@ class Clipped(Wrapper, vetted=True):
         super().__post_init__()
         check_number("clip", self.clip, above_low=True)
 
-    def apply(self, weights: Vector, updates: Iterable[Update], state: Any) -> tuple[Vector, Any]:
+    def apply(self, weights: Vector, updates: Iterable[Update], state: PlainData) -> tuple[Vector, PlainData]:
         return super().apply(weights, (with_delta(u, clip_norm(u.delta, self.clip)) for u in updates), state)
 
     def merge_statistics(self, current: Vector, measured: Sequence[Vector], importance: Sequence[float]) -> Vector:
@@ -96,10 +96,10 @@ class Private(StatefulWrapper, vetted=True):
         """Skipping a Poisson round that nobody joined would reveal that nobody did."""
         return 0 if self._setting and self._setting.protocol.sampling == "poisson" else 1
 
-    def init(self, weights: Vector) -> dict[str, Any]:
+    def init(self, weights: Vector) -> dict[str, PlainData]:
         return super().init(weights) | {"round": 0}
 
-    def apply(self, weights: Vector, updates: Iterable[Update], state: Any) -> tuple[Vector, Any]:
+    def apply(self, weights: Vector, updates: Iterable[Update], state: PlainData) -> tuple[Vector, PlainData]:
         total = derive(self.setting.seed, "noise", state["round"]).normal(0, self.noise * self.clip, weights.shape)
         ages, made = [], state["round"] + 1
         for update in updates:

@@ -4,12 +4,11 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from fedkit.errors import SettingError, check_count, check_number
-from fedkit.jobs import Vector
+from fedkit.jobs import PlainData, Vector
 from fedkit.strategies.base import Strategy, Update
 
 
@@ -22,7 +21,7 @@ class Robust(Strategy):
     def center(self, vectors: Sequence[Vector]) -> Vector:
         """A vector like most of these, whatever the others are."""
 
-    def apply(self, weights: Vector, updates: Iterable[Update], state: Any) -> tuple[Vector, Any]:
+    def apply(self, weights: Vector, updates: Iterable[Update], state: PlainData) -> tuple[Vector, PlainData]:
         return weights + self.center([update.delta for update in updates]), state
 
     def merge_statistics(self, current: Vector, measured: Sequence[Vector], importance: Sequence[float]) -> Vector:

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from fedkit.errors import SettingError, check_number
-from fedkit.jobs import Vector
+from fedkit.jobs import PlainData, Vector
 from fedkit.strategies.base import Strategy, Update
 from fedkit.strategies.mean import server_rate
 from fedkit.strategies.staleness import Polynomial, StalenessWeight
@@ -35,7 +34,7 @@ class FedAsync(Strategy, vetted=True):
         check_number("alpha", self.alpha, high=1, above_low=True)
         _check_staleness_weight(self.staleness)
 
-    def apply(self, weights: Vector, updates: Iterable[Update], state: Any) -> tuple[Vector, Any]:
+    def apply(self, weights: Vector, updates: Iterable[Update], state: PlainData) -> tuple[Vector, PlainData]:
         for update in updates:
             share = self.alpha * self.staleness(update.staleness)
             weights = (1 - share) * weights + share * update.weights
@@ -62,7 +61,7 @@ class FedBuff(Strategy, vetted=True):
         check_rate("learning_rate", self.learning_rate)
         _check_staleness_weight(self.staleness)
 
-    def apply(self, weights: Vector, updates: Iterable[Update], state: Any) -> tuple[Vector, Any]:
+    def apply(self, weights: Vector, updates: Iterable[Update], state: PlainData) -> tuple[Vector, PlainData]:
         rate, updates = server_rate(self.learning_rate, updates)
         total, count = np.zeros(weights.shape), 0
         for update in updates:

@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
-from fedkit.jobs import ClientId, Instructions, Model, Vector, read_only
+from fedkit.jobs import ClientId, Instructions, Model, PlainData, Vector, read_only
 from fedkit.strategies.base import Informed, Setting, Strategy, StrategyLike, Update
 from fedkit.strategies.device import Device
 from fedkit.strategies.mean import FedAvg
 from fedkit.strategies.own import as_strategy
+
+if TYPE_CHECKING:
+    import keras
+    import tensorflow as tf
 
 
 @dataclass(frozen=True)
@@ -20,31 +24,31 @@ class Wrapper(Informed):
     def __post_init__(self) -> None:
         object.__setattr__(self, "strategy", as_strategy(self.strategy))
 
-    def apply(self, weights: Vector, updates: Iterable[Update], state: Any) -> tuple[Vector, Any]:
+    def apply(self, weights: Vector, updates: Iterable[Update], state: PlainData) -> tuple[Vector, PlainData]:
         return self.strategy.apply(weights, updates if self.strategy.streams else list(updates), state)
 
-    def init(self, weights: Vector) -> Any:
+    def init(self, weights: Vector) -> PlainData:
         return self.strategy.init(weights)
 
-    def instruct(self, client: ClientId, state: Any) -> Instructions:
+    def instruct(self, client: ClientId, state: PlainData) -> Instructions:
         return self.strategy.instruct(client, state)
 
-    def observe(self, invited: Sequence[ClientId], lost: Sequence[ClientId], state: Any) -> Any:
+    def observe(self, invited: Sequence[ClientId], lost: Sequence[ClientId], state: PlainData) -> PlainData:
         return self.strategy.observe(invited, lost, state)
 
     def merge_statistics(self, current: Vector, measured: Sequence[Vector], importance: Sequence[float]) -> Vector:
         return self.strategy.merge_statistics(current, measured, importance)
 
-    def measure(self, weights: Vector, state: Any) -> Mapping[str, float]:
+    def measure(self, weights: Vector, state: PlainData) -> Mapping[str, float]:
         return self.strategy.measure(weights, state)
 
-    def local(self, device: Device, weights: Vector, own: Any) -> tuple[Vector, Any]:
+    def local(self, device: Device, weights: Vector, own: PlainData) -> tuple[Vector, PlainData]:
         return self.strategy.local(device, weights, own)
 
-    def penalty(self, model: Any, x: Any, y: Any, **inputs: Any) -> Any:
+    def penalty(self, model: keras.Model, x: tf.Tensor, y: tf.Tensor, **inputs: tf.Tensor) -> tf.Tensor | float:
         return self.strategy.penalty(model, x, y, **inputs)
 
-    def client_weights(self, weights: Vector, own: Any) -> Vector | Model:
+    def client_weights(self, weights: Vector, own: PlainData) -> Vector | Model:
         return self.strategy.client_weights(weights, own)
 
     def bind(self, setting: Setting) -> Self:
@@ -58,7 +62,7 @@ class Wrapper(Informed):
         inner = self.strategy
         return isinstance(inner, kind) or (isinstance(inner, Wrapper) and inner.holds(kind))
 
-    def definition(self, hook: str) -> Callable[..., Any] | None:
+    def definition(self, hook: str) -> Callable[..., object] | None:
         function, passing_on = getattr(type(self), hook), (getattr(Wrapper, hook), getattr(StatefulWrapper, hook))
         return self.strategy.definition(hook) if function in passing_on else function
 
@@ -95,20 +99,20 @@ class Wrapper(Informed):
 class StatefulWrapper(Wrapper, vetted=True):
     """A wrapper whose state is a dict, with that of the inner strategy under "inner"."""
 
-    def apply(self, weights: Vector, updates: Iterable[Update], state: Any) -> tuple[Vector, Any]:
+    def apply(self, weights: Vector, updates: Iterable[Update], state: PlainData) -> tuple[Vector, PlainData]:
         weights, inner = super().apply(weights, updates, state["inner"])
         return weights, state | {"inner": inner}
 
-    def init(self, weights: Vector) -> dict[str, Any]:
+    def init(self, weights: Vector) -> dict[str, PlainData]:
         return {"inner": self.strategy.init(weights)}
 
-    def instruct(self, client: ClientId, state: Any) -> Instructions:
+    def instruct(self, client: ClientId, state: PlainData) -> Instructions:
         return self.strategy.instruct(client, state["inner"])
 
-    def observe(self, invited: Sequence[ClientId], lost: Sequence[ClientId], state: Any) -> Any:
+    def observe(self, invited: Sequence[ClientId], lost: Sequence[ClientId], state: PlainData) -> PlainData:
         return state | {"inner": self.strategy.observe(invited, lost, state["inner"])}
 
-    def measure(self, weights: Vector, state: Any) -> Mapping[str, float]:
+    def measure(self, weights: Vector, state: PlainData) -> Mapping[str, float]:
         return self.strategy.measure(weights, state["inner"])
 
 

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,13 @@ from numpy.typing import NDArray
 from fedkit._fingerprint import Settled, digest
 from fedkit.errors import FrozenError, SettingError, check_number
 from fedkit.jobs import ClientId, Fit, Fitted, Model, Vector
+
+if TYPE_CHECKING:
+    import keras
+    import tensorflow as tf
+
+    from fedkit.data.examples import Arrays, Examples
+
 
 type ByClient = float | Sequence[float] | Vector | Mapping[Any, float]
 
@@ -91,11 +98,11 @@ class Task(Settled):
     def _positions(self) -> dict[ClientId, int]:
         return {client: position for position, client in enumerate(self.clients)}
 
-    def examples_of(self, client: int) -> Any:
+    def examples_of(self, client: int) -> Examples:
         """The `(x, y)` that the client at this position trains on."""
         raise SettingError(f"{type(self).__name__} has no examples.")
 
-    def predict(self, model: Model, client: int, layer: str | None = None) -> Any:
+    def predict(self, model: Model, client: int, layer: str | None = None) -> Arrays:
         """The output of the model, or of the named layer, for each of a client's training examples."""
         raise SettingError(f"{type(self).__name__} has no examples to predict for.")
 
@@ -109,18 +116,18 @@ class Task(Settled):
             raise FrozenError(f"A task never changes: build a new {type(self).__name__} to give it another {name}.")
         super().__setattr__(name, value)
 
-    def _changed(self, **attributes: Any) -> Self:
+    def _changed(self, **attributes: object) -> Self:
         """A copy that shares all else, including what has been compiled."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), **attributes)
         vars(twin).pop("_positions", None)
         return twin
 
-    def to_keras(self, model: Model) -> Any:
+    def to_keras(self, model: Model) -> keras.Model:
         """A new Keras model that holds these values."""
         raise SettingError(f"{type(self).__name__} has no Keras model: use the simulation's `weights`.")
 
-    def released(self, model: Model) -> Any:
+    def released(self, model: Model) -> Vector | keras.Model:
         """What release managers get as the "model"."""
         return model.weights
 
@@ -135,7 +142,7 @@ class Task(Settled):
             "first weights": digest(*self.initial),
         }
 
-    def checkpoint_root(self) -> tuple[Any, Callable[[Model], None]]:
+    def checkpoint_root(self) -> tuple[tf.train.Checkpoint, Callable[[Model], None]]:
         """A `tf.train.Checkpoint` of a private copy of the model, and a function that puts a version into it."""
         import tensorflow as tf
 

@@ -10,7 +10,7 @@ import numpy as np
 import optree
 import tensorflow as tf
 
-from fedkit.data.examples import Examples
+from fedkit.data.examples import Arrays, Examples
 from fedkit.data.federated import FederatedData
 from fedkit.errors import DataError, SettingError
 from fedkit.jobs import Vector
@@ -34,7 +34,7 @@ _REGRESSION_LOSSES = {
 _DRAWS = 6
 
 
-def check_model(model: Any) -> None:
+def check_model(model: keras.Model) -> None:
     """The model must be built and compiled."""
     if not isinstance(model, keras.Model):
         raise SettingError(f"Expected a Keras 3 model, found {type(model).__name__}.")
@@ -107,7 +107,7 @@ def check_own_step(twin: Twin, data: FederatedData, sample: Examples) -> None:
         _check_outputs(model, data, [], batch, predictions)
 
 
-def _misfit(kind: str, owner: str, sample: Any, error: Exception) -> DataError:
+def _misfit(kind: str, owner: str, sample: Arrays, error: Exception) -> DataError:
     shapes = optree.tree_map(
         lambda array: f"{'text' if array.dtype.hasobject else array.dtype}{array.shape[1:]}", sample
     )
@@ -136,7 +136,9 @@ def _check_embedding_ids(model: keras.Model, parts: Parts) -> None:
         raise DataError(f"There is an id in {owner} outside the model's Embedding, which has 0 to input_dim − 1.")
 
 
-def _check_outputs(model: keras.Model, data: FederatedData, parts: Parts, batch: Examples, predictions: Any) -> None:
+def _check_outputs(
+    model: keras.Model, data: FederatedData, parts: Parts, batch: Examples, predictions: tf.Tensor
+) -> None:
     """Each output must suit its loss, and its labels in all `parts`."""
     outputs, sample = keras.tree.flatten(predictions), batch[1]
     names = list(sample) if isinstance(sample, dict) else range(len(optree.tree_leaves(sample)))
@@ -162,7 +164,7 @@ def _check_outputs(model: keras.Model, data: FederatedData, parts: Parts, batch:
                 _check_renumbered(loss, data.classes or (), outputs[index], stays_in_range)
 
 
-def _check_range(loss: Any, output: Any, gives_probabilities: Callable[[], bool]) -> None:
+def _check_range(loss: object, output: tf.Tensor, gives_probabilities: Callable[[], bool]) -> None:
     """Keras clips logits that it takes for probabilities, and the model then learns nothing."""
     name, options = _known(loss)
     if name not in _PROBABILITY_LOSSES:
@@ -181,7 +183,7 @@ def _check_range(loss: Any, output: Any, gives_probabilities: Callable[[], bool]
             raise SettingError(f"{name} has from_logits=True, and the model's outputs are probabilities: remove one.")
 
 
-def _gives_probabilities(model: keras.Model, x: Any, index: int) -> bool:
+def _gives_probabilities(model: keras.Model, x: Arrays, index: int) -> bool:
     """Whether an output stays between 0 and 1 with other weights too: the first ones may all be zero."""
     with restored(model.trainable_weights):
         for draw in range(_DRAWS + 1):
@@ -196,7 +198,9 @@ def _gives_probabilities(model: keras.Model, x: Any, index: int) -> bool:
     return True
 
 
-def _check_renumbered(loss: Any, classes: Sequence[Any], output: Any, gives_probabilities: Callable[[], bool]) -> None:
+def _check_renumbered(
+    loss: object, classes: Sequence[object], output: tf.Tensor, gives_probabilities: Callable[[], bool]
+) -> None:
     name, is_one_number = _known(loss)[0], np.prod(output.shape[1:]) == 1
     regresses = name in _REGRESSION_LOSSES or (not name and is_one_number and len(classes) > 2)
     if regresses and (len(classes) > 2 or not gives_probabilities()):
@@ -207,14 +211,14 @@ def _check_renumbered(loss: Any, classes: Sequence[Any], output: Any, gives_prob
         )
 
 
-def _known(loss: Any) -> tuple[str, dict[str, Any]]:
+def _known(loss: object) -> tuple[str, dict[str, Any]]:
     """The name of one of Keras's own losses and its options. A user's loss has no name, and may expect anything."""
     function, options = loss_parts(loss)
     is_keras = str(getattr(function, "__module__", "")).startswith("keras")
     return getattr(function, "__name__", "") if is_keras else "", options
 
 
-def _label_rule(loss: Any, output: tuple[int, ...]) -> Callable[[Vector], str | None]:
+def _label_rule(loss: object, output: tuple[int, ...]) -> Callable[[Vector], str | None]:
     """What Keras's own losses expect of labels."""
     name, options = _known(loss)
 

@@ -74,12 +74,12 @@ def describe_settings(twin: Twin, initial: keras.Model) -> dict[str, str]:
     }
 
 
-def shared_in_format_1(model: keras.Model) -> list[Any]:
+def shared_in_format_1(model: keras.Model) -> list[keras.Variable]:
     """The weights that run folders of format 1 hold as statistics, whether or not they ever change."""
     return without([w for w in model.non_trainable_weights if "float" in w.dtype], in_frozen_layers(model))
 
 
-def _plain(value: Any, ignored: re.Pattern[str] = _INCIDENTAL) -> Any:
+def _plain(value: Any, ignored: re.Pattern[str] = _INCIDENTAL) -> object:
     if isinstance(value, dict):
         kept = {str(key): item for key, item in value.items() if item is not None}
         return {key: _plain(item, ignored) for key, item in kept.items() if not ignored.fullmatch(key)}

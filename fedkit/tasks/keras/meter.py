@@ -1,7 +1,6 @@
 """What a model's `train_step` or `test_step` reports, over all batches since the last reset."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import keras
 import numpy as np
@@ -10,7 +9,8 @@ import tensorflow as tf
 
 from fedkit.data.examples import Examples
 
-type Step = Callable[[Examples], Mapping[str, Any]]
+type Scores = Mapping[str, tf.Tensor]
+type Step = Callable[[Examples], Scores]
 
 
 class Meter:
@@ -35,7 +35,7 @@ class Meter:
         for name, mean in self._means.items():
             mean.update_state(tf.reduce_mean(logs[name]), sample_weight=rows_in(batch))
 
-    def scores(self) -> dict[str, Any]:
+    def scores(self) -> dict[str, tf.Tensor]:
         kept = self._model.get_metrics_result()
         if self.sources is None:
             return kept
@@ -45,11 +45,11 @@ class Meter:
             return scores
         return {"loss": scores.get("total_loss", sum(losses))} | scores  # A GAN has one for each player.
 
-    def loss(self) -> Any:
+    def loss(self) -> tf.Tensor:
         return self.scores().get("loss", np.nan)
 
 
-def sources_of(logs: Mapping[str, Any], kept: Mapping[str, Any]) -> dict[str, str | None]:
+def sources_of(logs: Scores, kept: Scores) -> dict[str, str | None]:
     """Which metric each logged number comes from. After unlike batches, a batch's own number equals none of them."""
 
     def source(name: str) -> str | None:
@@ -59,5 +59,5 @@ def sources_of(logs: Mapping[str, Any], kept: Mapping[str, Any]) -> dict[str, st
     return {name: source(name) for name in logs}
 
 
-def rows_in(batch: Examples) -> Any:
+def rows_in(batch: Examples) -> tf.Tensor:
     return tf.shape(optree.tree_leaves(batch)[0])[0]

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import keras
 import numpy as np
@@ -14,8 +13,10 @@ import tensorflow as tf
 from fedkit.jobs import Vector
 from fedkit.tasks.keras.variables import restored
 
-type Schedule = Callable[[Any], Any]
-type Additions = Callable[[keras.Optimizer], Iterable[tuple[Any, Any]]]
+type Schedule = Callable[[tf.Tensor], tf.Tensor]
+type Additions = Callable[[keras.Optimizer], Iterable[tuple[keras.Variable, tf.Tensor]]]
+type OptimizerCall = tuple[keras.Optimizer, Sequence[keras.Variable]]
+"""An optimizer, and the weights that it was asked to train."""
 
 _NOT_PLAIN = "weight_decay", "clipnorm", "clipvalue", "global_clipnorm", "use_ema", "gradient_accumulation_steps"
 # Each halves the loss scale, which begins at 2¹⁵.
@@ -26,7 +27,7 @@ class JobOptimizer:
     """One optimizer that has never been used."""
 
     def __init__(
-        self, optimizer: keras.Optimizer, weights: Sequence[Any], schedule: Schedule | None, uses: int
+        self, optimizer: keras.Optimizer, weights: Sequence[keras.Variable], schedule: Schedule | None, uses: int
     ) -> None:
         self.outer, self.inner = optimizer, inner_of(optimizer)
         self.weights, self.uses = list(weights), uses
@@ -52,7 +53,7 @@ class JobOptimizer:
             return self._own_rate
         return float(self.schedule.original(tf.constant(steps_before * self.uses, self.batches_seen.dtype)))
 
-    def begin(self, rate: Any, steps_before: Any) -> None:
+    def begin(self, rate: float | tf.Tensor, steps_before: int | tf.Tensor) -> None:
         for variable, value in self._fresh:
             variable.assign(tf.broadcast_to(value, variable.shape))
         if self.schedule:
@@ -82,14 +83,12 @@ class JobOptimizers:
     def __init__(self, optimizers: Sequence[keras.Optimizer], main: keras.Optimizer | None) -> None:
         self._main = main
         self._additions: Additions | None = None
-        self._withheld: list[tuple[keras.Optimizer, Sequence[Any]]] | None = None
+        self._withheld: list[OptimizerCall] | None = None
         self.used: list[JobOptimizer] = []
         for optimizer in optimizers:
             optimizer.apply = partial(self._apply, optimizer)
 
-    def adopt(
-        self, calls: Sequence[tuple[keras.Optimizer, Sequence[Any]]], schedules: Mapping[Any, Schedule | None]
-    ) -> None:
+    def adopt(self, calls: Sequence[OptimizerCall], schedules: Mapping[keras.Optimizer, Schedule | None]) -> None:
         """Take charge of the optimizers that one step `calls`, each with the weights that it trains."""
         for optimizer, uses in Counter(optimizer for optimizer, _ in calls).items():
             weights = list({id(w): w for caller, given in calls if caller is optimizer for w in given}.values())
@@ -105,11 +104,11 @@ class JobOptimizers:
             return None
         return None if first.schedule and not rate_is_given else float(sgd.momentum)
 
-    def begin(self, rate: Any, steps_before: Any) -> None:
+    def begin(self, rate: float | tf.Tensor, steps_before: int | tf.Tensor) -> None:
         for optimizer in self.used:
             optimizer.begin(rate, steps_before)
 
-    def until_taken(self, step: Callable[[], Any]) -> None:
+    def until_taken(self, step: Callable[[], object]) -> None:
         """Take a step. Under `mixed_float16`, repeat a job's first until the loss scale is low enough for it.
 
         Keras skips each batch whose gradients overflow, and a small client would have no others.
@@ -119,11 +118,11 @@ class JobOptimizers:
             step()
             return
 
-        def attempt(tries: Any) -> list[Any]:
+        def attempt(tries: tf.Tensor) -> list[tf.Tensor]:
             step()
             return [tries + 1]
 
-        def is_due(tries: Any) -> Any:
+        def is_due(tries: tf.Tensor) -> tf.Tensor:
             return (tries == 0) | ((tries < _MOST_TRIES) & (tf.reduce_min([seen.value for seen in scaled]) == 0))
 
         tf.while_loop(is_due, attempt, [tf.constant(0)], parallel_iterations=1)
@@ -148,7 +147,7 @@ class JobOptimizers:
             self._additions = None
 
     @contextmanager
-    def withholding(self) -> Iterator[list[tuple[keras.Optimizer, Sequence[Any]]]]:
+    def withholding(self) -> Iterator[list[OptimizerCall]]:
         """Within this block, calls of `apply` are only listed."""
         self._withheld = []
         try:
@@ -156,7 +155,12 @@ class JobOptimizers:
         finally:
             self._withheld = None
 
-    def _apply(self, optimizer: keras.Optimizer, grads: Sequence[Any], trainable_variables: Any = None) -> None:
+    def _apply(
+        self,
+        optimizer: keras.Optimizer,
+        grads: Sequence[tf.Tensor],
+        trainable_variables: Sequence[keras.Variable] | None = None,
+    ) -> None:
         weights = list(trainable_variables or self._weights_of(optimizer))
         if self._withheld is not None:
             self._withheld.append((optimizer, weights))
@@ -169,7 +173,7 @@ class JobOptimizers:
                 gradients[place] = tf.add_n(list(map(tf.convert_to_tensor, parts)))
         type(optimizer).apply(optimizer, gradients, weights)
 
-    def _weights_of(self, optimizer: keras.Optimizer) -> Sequence[Any]:
+    def _weights_of(self, optimizer: keras.Optimizer) -> Sequence[keras.Variable]:
         for known in self.used:
             if known.outer is optimizer:
                 return known.weights
@@ -184,7 +188,7 @@ class _Continued(keras.optimizers.schedules.LearningRateSchedule):
         self.offset = tf.Variable(0, trainable=False, dtype=tf.int64)
         self.given = tf.Variable(np.nan, trainable=False, dtype=tf.float32)
 
-    def __call__(self, step: Any) -> Any:
+    def __call__(self, step: tf.Tensor) -> tf.Tensor:
         own = self.original(tf.convert_to_tensor(step) + tf.cast(self.offset, step.dtype))
         return _given_or(self.given, tf.convert_to_tensor(own, dtype_hint=tf.float32))
 
@@ -194,11 +198,11 @@ def inner_of(optimizer: keras.Optimizer) -> keras.Optimizer:
     return optimizer.inner_optimizer if isinstance(optimizer, keras.optimizers.LossScaleOptimizer) else optimizer
 
 
-def _given_or(given: Any, own: Any) -> Any:
+def _given_or(given: tf.Tensor, own: tf.Tensor) -> tf.Tensor:
     return tf.where(tf.math.is_nan(given), own, tf.cast(given, own.dtype))
 
 
-def _with_known_shape(gradient: Any, variable: Any) -> Any:
+def _with_known_shape(gradient: tf.Tensor, variable: keras.Variable) -> tf.Tensor:
     """An Embedding's gradient brings its shape as a tensor, for whose sake XLA would compile each job anew."""
     if isinstance(gradient, tf.IndexedSlices):
         return tf.IndexedSlices(gradient.values, gradient.indices, tf.constant(list(variable.shape)))

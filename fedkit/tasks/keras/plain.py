@@ -5,7 +5,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -36,11 +36,11 @@ class Plan(NamedTuple):
 class Terms(NamedTuple):
     """What a strategy adds to the gradients of a batch."""
 
-    proximal: Any = 0.0
-    anchor: Any = None
-    correction: Any = None
+    proximal: float | tf.Tensor = 0.0
+    anchor: tf.Tensor | None = None
+    correction: tf.Tensor | None = None
     penalty: Penalty | None = None
-    inputs: Mapping[str, Any] = {}
+    inputs: Mapping[str, tf.Tensor] = {}
 
 
 class PlainTrainer(NamedTuple):
@@ -67,14 +67,16 @@ class PlainTrainer(NamedTuple):
         self.optimizers.finish()
         return Fitted(self.variables.snapshot(), total_loss / len(plan.order))
 
-    def evaluate(self, model: Model, examples: Examples, batch_size: int = 1024) -> dict[str, Any]:
+    def evaluate(self, model: Model, examples: Examples, batch_size: int = 1024) -> dict[str, tf.Tensor]:
         self.variables.load(model, seed=0)
         self.test_step.reset()
         for rows in _pieces(np.arange(count(examples)), batch_size):
             self.test_step(_tensors(take(examples, rows)))
         return self.test_step.scores()
 
-    def begin(self, start: Sequence[Any], seed: Any, rate: Any, steps_before: Any) -> None:
+    def begin(
+        self, start: Sequence[tf.Tensor], seed: int | tf.Tensor, rate: float | tf.Tensor, steps_before: int | tf.Tensor
+    ) -> None:
         """Nothing of the last job is left."""
         self.variables.load(start, seed)
         self.optimizers.begin(rate, steps_before)
@@ -84,7 +86,9 @@ class PlainTrainer(NamedTuple):
         with self.optimizers.adding(partial(self._gradients_of, terms, batch)):
             train_step(batch)
 
-    def _gradients_of(self, terms: Terms, batch: Examples, optimizer: keras.Optimizer) -> Iterator[tuple[Any, Any]]:
+    def _gradients_of(
+        self, terms: Terms, batch: Examples, optimizer: keras.Optimizer
+    ) -> Iterator[tuple[keras.Variable, tf.Tensor]]:
         """Pairs of a variable and something to add to its gradient. Mixed precision scales them all."""
         shared, scaled = self.variables.weights, optimizer.scale_loss
         if terms.anchor is not None:
@@ -110,5 +114,5 @@ def _rows_of(fit: Fit, rows: Vector) -> dict[str, Vector]:
     return {name: array[rows] for name, array in (fit.per_example or {}).items()}
 
 
-def _tensors(arrays: Any) -> Any:
+def _tensors[Nest](arrays: Nest) -> Nest:
     return optree.tree_map(tf.constant, arrays)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from typing import Any
 
 import numpy as np
 import optree
@@ -19,7 +18,7 @@ _SAMPLE_ROWS = 8
 class Pool:
     """The `examples` of several parts, one after another, and the same as a flat list of `arrays`."""
 
-    def __init__(self, parts: Sequence[Examples], dtypes: Sequence[np.dtype[Any]]) -> None:
+    def __init__(self, parts: Sequence[Examples], dtypes: Sequence[np.dtype]) -> None:
         leaves = [optree.tree_leaves(part) for part in parts]
         try:
             columns = zip(zip(*leaves, strict=True), dtypes, strict=True)
@@ -38,7 +37,7 @@ class Pool:
         first, size = self._spans[position]
         return take(self.examples, slice(first, first + size))
 
-    def weighted(self, class_weight: Mapping[int, float], floats: np.dtype[Any]) -> Pool:
+    def weighted(self, class_weight: Mapping[int, float], floats: np.dtype) -> Pool:
         """The same examples, each weighted by its class on top of any weight that it has."""
         x, y, *given = self.examples
         if not isinstance(y, np.ndarray) or y.ndim > 2 or any(np.ndim(weights) != 1 for weights in given):
@@ -57,10 +56,10 @@ class Pool:
         self.sample = take(examples, np.arange(_SAMPLE_ROWS) % count(examples))
 
 
-def common_dtypes(parts: Sequence[Examples], floats: np.dtype[Any]) -> list[np.dtype[Any]]:
+def common_dtypes(parts: Sequence[Examples], floats: np.dtype) -> list[np.dtype]:
     """For each array of the examples, one type that suits all parts."""
 
-    def common(arrays: Sequence[Vector]) -> np.dtype[Any]:
+    def common(arrays: Sequence[Vector]) -> np.dtype:
         if any(map(is_text, arrays)):
             return np.dtype(object)
         dtype = np.result_type(*{array.dtype for array in arrays})

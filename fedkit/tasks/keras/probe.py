@@ -1,7 +1,6 @@
 """What a model does with fixed weights and rows, which is better evidence than what it says of itself."""
 
 from contextlib import suppress
-from typing import Any
 
 import keras
 import numpy as np
@@ -17,7 +16,7 @@ from fedkit.tasks.keras.plain import PlainTrainer, Terms
 from fedkit.tasks.keras.variables import Flat
 
 
-def fixed_values(variable: Any, position: int, draw: int = 0) -> Vector:
+def fixed_values(variable: keras.Variable, position: int, draw: int = 0) -> Vector:
     """Like first weights, and the same under every seed and version. Kernels have both signs, and vectors only one."""
     shape = tuple(variable.shape)
     size = int(np.prod(shape))
@@ -60,7 +59,7 @@ def probe_extremes(trainer: PlainTrainer) -> list[float]:
     return [*np.log(np.abs(rates) + 1e-12), *map(np.linalg.norm, large)]
 
 
-def _slope(model: keras.Model, x: Any, y: Any) -> Any:
+def _slope(model: keras.Model, x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     """A bias before BatchNorm has a gradient of rounding errors alone, which Adam would blow up to a whole step."""
     return sum(tf.cast(tf.reduce_sum(weight), tf.float32) for weight in model.trainable_weights) / 100
 

@@ -12,7 +12,7 @@ import optree
 import tensorflow as tf
 
 from fedkit._fingerprint import describe, differences, digest
-from fedkit.data.examples import Examples, as_examples, row_shapes, weighted_like
+from fedkit.data.examples import Arrays, Examples, as_examples, row_shapes, weighted_like
 from fedkit.data.federated import FederatedData
 from fedkit.errors import DataError, RunError, SettingError, check_count, check_number
 from fedkit.jobs import Fit, Fitted, Model, Vector, read_only
@@ -166,7 +166,7 @@ class KerasTask(Task):
     def examples_of(self, client: int) -> Examples:
         return self.data.clients[self.clients[client]][:2]
 
-    def predict(self, model: Model, client: int, layer: str | None = None) -> Any:
+    def predict(self, model: Model, client: int, layer: str | None = None) -> Arrays:
         if layer not in self._predictions:
             with self._twin.at_work():
                 self._twin.check_unchanged(self._pool.sample)
@@ -180,7 +180,7 @@ class KerasTask(Task):
     def released(self, model: Model) -> keras.Model:
         return self.to_keras(model)
 
-    def checkpoint_root(self) -> tuple[Any, Callable[[Model], None]]:
+    def checkpoint_root(self) -> tuple[tf.train.Checkpoint, Callable[[Model], None]]:
         copy = self.to_keras(self.initial)
         del copy.optimizer  # Each job has a fresh one.
         return tf.train.Checkpoint(model=copy), partial(self._twin.plain.variables.put, copy=copy)
@@ -302,7 +302,7 @@ class KerasTask(Task):
         """Shares what has been compiled."""
         return self._changed()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """Compiled code cannot travel, so a sweep's worker builds the task again, and proves that it is the same."""
         epochs, steps = self._effort
         settings: dict[str, Any] = {"data": self.data, "epochs": epochs, "batch_size": self.batch_size, "steps": steps}
@@ -338,7 +338,7 @@ def _rebuilt(
     return task
 
 
-def _checked(class_weight: Any) -> dict[int, float]:
+def _checked(class_weight: object) -> dict[int, float]:
     if not isinstance(class_weight, Mapping):
         raise SettingError(f"class_weight must be a dict from class number to weight, found {class_weight!r}.")
     for label, weight in class_weight.items():

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import keras
 import numpy as np
@@ -17,24 +16,24 @@ _SEED_STATE_NAMES = ("seed_generator_state", "StateVar")
 class Flat:
     """Several variables seen as one vector."""
 
-    def __init__(self, variables: Sequence[Any]) -> None:
+    def __init__(self, variables: Sequence[keras.Variable]) -> None:
         self.variables = list(variables)
         self.sizes = [int(np.prod(variable.shape)) for variable in variables]
         self.dtype = np.dtype(np.float64 if any(variable.dtype == "float64" for variable in variables) else np.float32)
 
-    def split(self, vector: Any) -> list[Any]:
+    def split(self, vector: tf.Tensor) -> list[tf.Tensor]:
         """A tensor like each variable."""
         parts = tf.split(vector, self.sizes) if self.variables else []
         return [tf.cast(tf.reshape(part, v.shape), v.dtype) for part, v in zip(parts, self.variables, strict=True)]
 
-    def assign(self, vector: Any) -> None:
+    def assign(self, vector: tf.Tensor) -> None:
         for variable, value in zip(self.variables, self.split(vector), strict=True):
             variable.value.assign(value)
 
-    def read(self) -> Any:
+    def read(self) -> tf.Tensor:
         return self.join([variable.value for variable in self.variables])
 
-    def join(self, tensors: Sequence[Any], *leading: Any) -> Any:
+    def join(self, tensors: Sequence[tf.Tensor], *leading: int | tf.Tensor) -> tf.Tensor:
         """The reverse of `split`. With a `leading` length, for that many models at once."""
         parts = [tf.cast(tf.reshape(t, [*leading, n]), self.dtype) for t, n in zip(tensors, self.sizes, strict=True)]
         return tf.concat(parts, -1) if parts else tf.zeros([*leading, 0], self.dtype)
@@ -52,7 +51,7 @@ class Scratch:
         self._seed_states = [variable for variable in self.variables if is_seed_state(variable)]
         self._others = [(variable, variable.numpy()) for variable in self.variables if not is_seed_state(variable)]
 
-    def reset(self, seed: Any) -> None:
+    def reset(self, seed: int | tf.Tensor) -> None:
         for position, state in enumerate(self._seed_states, self._first_position):
             state.assign(tf.fill(state.shape, tf.cast(seed + position, state.dtype)))
         for variable, value in self._others:
@@ -75,9 +74,9 @@ class ModelVariables:
     def __init__(
         self,
         model: keras.Model,
-        trained: Sequence[Any],
-        measured: Sequence[Any],
-        personal: Sequence[Any],
+        trained: Sequence[keras.Variable],
+        measured: Sequence[keras.Variable],
+        personal: Sequence[keras.Variable],
         scratch: Scratch,
     ) -> None:
         self.all = list(model.weights)
@@ -91,7 +90,7 @@ class ModelVariables:
     def snapshot(self) -> Model:
         return Model(*(read_only(flat.read().numpy()) for flat in self.flats))
 
-    def load(self, model: Sequence[Any], seed: Any) -> None:
+    def load(self, model: Sequence[tf.Tensor], seed: int | tf.Tensor) -> None:
         for flat, vector in zip(self.flats, model, strict=True):
             flat.assign(vector)
         self.scratch.reset(seed)
@@ -104,24 +103,24 @@ class ModelVariables:
                 twins[id(variable)].assign(value)
 
 
-def among(variables: Iterable[Any], others: Iterable[Any]) -> list[Any]:
+def among(variables: Iterable[keras.Variable], others: Iterable[keras.Variable]) -> list[keras.Variable]:
     """Those of `variables` that are also in `others`, as Keras's variables or as TensorFlow's."""
     handles = {id(other.handle) for other in others}
     return [variable for variable in variables if id(variable.handle) in handles]
 
 
-def without(variables: Iterable[Any], others: Iterable[Any]) -> list[Any]:
+def without(variables: Iterable[keras.Variable], others: Iterable[keras.Variable]) -> list[keras.Variable]:
     """The rest of them."""
     handles = {id(other.handle) for other in others}
     return [variable for variable in variables if id(variable.handle) not in handles]
 
 
-def is_seed_state(variable: Any) -> bool:
+def is_seed_state(variable: keras.Variable) -> bool:
     return any(name in variable.name for name in _SEED_STATE_NAMES)
 
 
 @contextmanager
-def restored(variables: Iterable[Any]) -> Iterator[None]:
+def restored(variables: Iterable[keras.Variable]) -> Iterator[None]:
     """Put these variables back as they were, at the end of this block."""
     before = [(variable, variable.numpy()) for variable in variables]
     try:

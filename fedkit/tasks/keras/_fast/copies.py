@@ -5,13 +5,14 @@ No constructor runs, so no class needs registering and no random number is drawn
 
 import io
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras.src.saving.keras_saveable import KerasSaveable
 from keras.src.utils import tracking
@@ -22,7 +23,7 @@ _TRACKED = tracking.TrackedList, tracking.TrackedDict, tracking.TrackedOrderedDi
 _WRAPPERS = data_structures.ListWrapper, data_structures._DictWrapper, data_structures._TupleWrapper
 _FUNCTION_ATTRIBUTES = "__defaults__", "__kwdefaults__", "__wrapped__"
 # What calling, fitting and restoring leave behind on an object, and what a new one has instead.
-_LEFTOVERS: dict[str, Any] = {
+_LEFTOVERS: dict[str, object] = {
     "train_function": None, "test_function": None, "predict_function": None, "history": None,
     "_eval_epoch_iterator": None, "_losses": [], "_loss_ids": set(), "_losses_override": [],
     "_self_unconditional_deferred_dependencies": {}, "_self_name_based_restores": set(),
@@ -31,7 +32,7 @@ _LEFTOVERS: dict[str, Any] = {
 
 class Copy(NamedTuple):
     root: Any
-    parts: list[Any]
+    parts: list[object]
     """Every Keras object that it can reach, such as a GAN's optimizers."""
 
 
@@ -48,7 +49,7 @@ class _Shell(NamedTuple):
 class Parcel:
     """A Keras object as it is now. Classes and functions are shared, and travel with it if it is pickled."""
 
-    def __init__(self, root: Any) -> None:
+    def __init__(self, root: object) -> None:
         file = io.BytesIO()
         packer = _Packer(file)
         packer.dump(root)
@@ -60,7 +61,9 @@ class Parcel:
     def open(self) -> Copy:
         """A new copy each time."""
         table = [entry.empty() if isinstance(entry, _Shell) else entry for entry in self._table]
-        made = {old.address: new for old, new in zip(self._table, table, strict=True) if isinstance(old, _Shell)}
+        made: dict[int, Any] = {
+            old.address: new for old, new in zip(self._table, table, strict=True) if isinstance(old, _Shell)
+        }
         unpacker = _Unpacker(io.BytesIO(self._content), table)
         with tf.init_scope():
             root = unpacker.load()
@@ -99,12 +102,12 @@ def refresh(optimizer: keras.Optimizer) -> None:
 class _Packer(pickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self.table: list[Any] = []
+        self.table: list[object] = []
         self.parts: list[Any] = []
         self.variables: list[tf.Variable] = []
         self._places: dict[int, int] = {}
 
-    def persistent_id(self, value: Any) -> int | None:
+    def persistent_id(self, value: object) -> int | None:
         if id(value) not in self._places:
             if _is_shared(value):
                 self._enter(value, value)
@@ -145,28 +148,28 @@ class _Packer(pickle.Pickler):
         self._enter(value, value)  # Such as a lock, which the copy shares.
         return _itself, (value,)
 
-    def _enter(self, value: Any, entry: Any) -> None:
+    def _enter(self, value: object, entry: object) -> None:
         self._places[id(value)] = len(self.table)
         self.table.append(entry)
 
 
 class _Unpacker(pickle.Unpickler):
-    def __init__(self, file: io.BytesIO, table: list[Any]) -> None:
+    def __init__(self, file: io.BytesIO, table: list[object]) -> None:
         super().__init__(file)
         self._table = table
 
-    def persistent_load(self, place: int) -> Any:
+    def persistent_load(self, place: int) -> object:
         return self._table[place]
 
 
-def _is_shared(value: Any) -> bool:
+def _is_shared(value: object) -> bool:
     """Code, and whatever is recognised by `is`."""
     if type(value) is FunctionType:
         return not _parts_read_by(value)
     return issubclass(type(value), type | ModuleType | Enum) or type(value) is object
 
 
-def _is_part(value: Any) -> bool:
+def _is_part(value: object) -> bool:
     kind = type(value)
     if issubclass(kind, list | dict | set | tuple) or not kind.__dictoffset__:
         return False
@@ -174,7 +177,7 @@ def _is_part(value: Any) -> bool:
     return is_keras or issubclass(kind, tf.Module | tf.random.Generator)
 
 
-def _attributes(part: Any) -> dict[str, Any]:
+def _attributes(part: object) -> dict[str, Any]:
     return object.__getattribute__(part, "__dict__")
 
 
@@ -190,7 +193,7 @@ def _state_of(part: Any) -> Any:
     return state
 
 
-def _rekey(part: Any, keys: Mapping[Any, Any]) -> None:
+def _rekey(part: Any, keys: Mapping[Hashable, Hashable]) -> None:
     """Keras files some things under the address of an object, or the name of a TensorFlow variable."""
     state = {} if type(part) in _WRAPPERS else _attributes(part)
     if isinstance(part, tracking.Tracker):
@@ -206,10 +209,10 @@ def _rekey(part: Any, keys: Mapping[Any, Any]) -> None:
                 state[name] = {keys.get(key, key) for key in filed}
 
 
-def _parts_read_by(function: FunctionType, callers: tuple[FunctionType, ...] = ()) -> dict[str, Any]:
+def _parts_read_by(function: FunctionType, callers: tuple[FunctionType, ...] = ()) -> dict[str, object]:
     """The globals, enclosed variables and defaults through which a function can reach a layer, variable or metric."""
 
-    def leads_to_part(value: Any) -> bool:
+    def leads_to_part(value: object) -> bool:
         if type(value) is FunctionType:
             is_keras = str(value.__globals__.get("__name__")).startswith(("keras.", "tensorflow."))
             return not is_keras and value not in callers and bool(_parts_read_by(value, (*callers, function)))
@@ -233,7 +236,7 @@ def _names(code: CodeType) -> Iterator[str]:
             yield from _names(constant)
 
 
-def _rebound(function: FunctionType, values: Mapping[str, Any]) -> FunctionType:
+def _rebound(function: FunctionType, values: Mapping[str, object]) -> FunctionType:
     """The same code, with variables of its own, some of which have other values."""
     cells = []
     for cell in function.__closure__ or ():
@@ -247,7 +250,7 @@ def _rebound(function: FunctionType, values: Mapping[str, Any]) -> FunctionType:
     return copy
 
 
-def _bind(function: FunctionType, values: Mapping[str, Any]) -> None:
+def _bind(function: FunctionType, values: Mapping[str, object]) -> None:
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
     for name, value in values.items():
         if name in cells:
@@ -258,15 +261,20 @@ def _bind(function: FunctionType, values: Mapping[str, Any]) -> None:
             function.__globals__[name] = value
 
 
-def _variable(value: Any, dtype: str, trainable: bool, name: str) -> tf.Variable:
+def _variable(value: np.ndarray, dtype: str, trainable: bool, name: str) -> tf.Variable:
     return tf.Variable(value, trainable, name=name, dtype=dtype)
 
 
-def _function(function: Any, signature: Any, jit_compile: bool | None, autograph: bool) -> Any:
+def _function(
+    function: Callable[..., object],
+    signature: Sequence[tf.TensorSpec] | None,
+    jit_compile: bool | None,
+    autograph: bool,
+) -> tf.types.experimental.PolymorphicFunction:
     return tf.function(function, signature, autograph, jit_compile)
 
 
-def _table(kind: type, keys: Any, values: Any, default: Any) -> Any:
+def _table(kind: type, keys: tf.Tensor, values: tf.Tensor, default: tf.Tensor) -> object:
     if issubclass(kind, tf.lookup.StaticHashTable):
         return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, values), default)
     table = kind(keys.dtype, values.dtype, default)
@@ -274,11 +282,11 @@ def _table(kind: type, keys: Any, values: Any, default: Any) -> Any:
     return table
 
 
-def _tracked(kind: Any, items: list[Any], tracker: Any) -> Any:
+def _tracked(kind: type, items: list[object], tracker: tracking.Tracker) -> object:
     collection = kind(items)
     collection.tracker = tracker
     return collection
 
 
-def _itself(value: Any) -> Any:
+def _itself(value: object) -> object:
     return value

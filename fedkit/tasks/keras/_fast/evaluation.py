@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import keras
 import numpy as np
@@ -44,10 +43,14 @@ class Evaluation:
         self._no_tallies = np.zeros(sum(tallies.sizes), tallies.dtype)
         fixed_size = trace_for_xla(model, test_step, sample, most_rows) if compiles else None
 
-        def test_batches(function: Callable[..., None], data: Sequence[Any], size: Any, count: Any) -> None:
+        def test_batches(
+            function: Callable[..., None], data: Sequence[tf.Tensor], size: tf.Tensor, count: tf.Tensor
+        ) -> None:
             repeat(count, lambda n: function(*(array[n * size : (n + 1) * size] for array in data)))
 
-        def evaluate(weights: Any, statistics: Any, personal: Any, so_far: Any, *data: Any) -> list[Any]:
+        def evaluate(
+            weights: tf.Tensor, statistics: tf.Tensor, personal: tf.Tensor, so_far: tf.Tensor, *data: tf.Tensor
+        ) -> list[tf.Tensor]:
             variables.load((weights, statistics, personal), seed=0)
             test_step.reset()
             tallies.assign(so_far)

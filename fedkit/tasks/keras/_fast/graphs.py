@@ -1,8 +1,7 @@
 """What can be read from a traced function."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from hashlib import sha256
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -10,22 +9,24 @@ from tensorflow.python.framework.auto_control_deps_utils import get_read_only_re
 
 from fedkit._fingerprint import digest
 
+type Traced = tf.types.experimental.ConcreteFunction
+
 # These follow `tf.random.set_seed`, the process's count of Python callbacks, and its thread settings.
 _INCIDENTAL = {"seed", "seed2", "token", "config_proto", "executor_type"}
 
 
-def operations(traced: Any) -> set[str]:
+def operations(traced: Traced) -> set[str]:
     """The kinds of operation in it."""
     return {node.op for nodes in _bodies(traced) for node in nodes}
 
 
-def variables_of(traced: Any) -> list[tf.Variable]:
+def variables_of(traced: Traced) -> list[tf.Variable]:
     """In the order of their first use. `traced.variables` has another order in each process."""
     variables = {id(variable.handle): variable for variable in traced.variables}
     return [variables[id(tensor)] for tensor in traced.captured_inputs if id(tensor) in variables]
 
 
-def written_by(traced: Any) -> list[tf.Variable]:
+def written_by(traced: Traced) -> list[tf.Variable]:
     """The variables that it may change, however rarely."""
     given = len(traced.graph.inputs) - len(traced.captured_inputs)
     read_only = {
@@ -34,7 +35,7 @@ def written_by(traced: Any) -> list[tf.Variable]:
     return [variable for variable in variables_of(traced) if id(variable.handle) not in read_only]
 
 
-def graph_digest(traced: Any) -> str:
+def graph_digest(traced: Traced) -> str:
     """Follows operations, constants and wiring, and ignores names."""
     found = list[bytes]()
     for nodes in _bodies(traced):
@@ -55,7 +56,7 @@ def graph_digest(traced: Any) -> str:
     return digest(np.array(sorted(found)), *map(np.asarray, constants))
 
 
-def _bodies(traced: Any) -> Iterator[Any]:
+def _bodies(traced: Traced) -> Iterator[Sequence[tf.compat.v1.NodeDef]]:
     graph = traced.graph.as_graph_def()
     yield graph.node
     yield from (function.node_def for function in graph.library.function)

@@ -1,15 +1,17 @@
 """What Keras knows of a model and does not tell in public."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import keras
+import tensorflow as tf
 from keras.src.backend.common.global_state import get_global_attribute, set_global_attribute
 from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
 
-from fedkit.data.examples import Examples
+from fedkit.data.examples import Arrays, Examples
+from fedkit.tasks.keras.meter import Step
 from fedkit.tasks.keras.optimizers import Schedule, inner_of
 
 
@@ -18,18 +20,18 @@ def layers_of(model: keras.Model) -> list[keras.Layer]:
     return model._flatten_layers()
 
 
-def in_frozen_layers(model: keras.Model) -> list[Any]:
+def in_frozen_layers(model: keras.Model) -> list[keras.Variable]:
     """Each frozen layer's own weights: a frozen model may hold layers that have been thawed again."""
     frozen = [layer for layer in layers_of(model) if not layer.trainable]
     return [weight for layer in frozen for weight in (*layer._trainable_variables, *layer._non_trainable_variables)]
 
 
-def predict(model: keras.Model, x: Any, training: bool) -> Any:
+def predict(model: keras.Model, x: Arrays, training: bool) -> tf.Tensor:
     """Call the model as `fit` would: a subclass's `call` need not take `training`."""
     return model(x, training=training) if model._call_has_training_arg else model(x)
 
 
-def training_loss(model: keras.Model, batch: Examples) -> Any:
+def training_loss(model: keras.Model, batch: Examples) -> tf.Tensor:
     """The compiled loss, with regularisers and whatever the layers add."""
     x, y, weights = (*batch, None)[:3]
     return model._compute_loss(x=x, y=y, y_pred=predict(model, x, training=True), sample_weight=weights, training=True)
@@ -40,7 +42,7 @@ def compile_settings(model: keras.Model) -> dict[str, Any]:
     return model._compile_config.config
 
 
-def loss_parts(loss: Any) -> tuple[Any, dict[str, Any]]:
+def loss_parts(loss: object) -> tuple[Any, dict[str, Any]]:
     """The function behind a loss in any of its forms, and the options that it is called with."""
     loss = keras.losses.get(loss)
     return getattr(loss, "fn", loss), getattr(loss, "_fn_kwargs", {})
@@ -54,7 +56,7 @@ def schedule_of(optimizer: keras.Optimizer) -> Schedule | None:
     return (lambda step: rate()) if callable(rate) else None
 
 
-def unwrapped(step: Callable[..., Any]) -> Callable[..., Any]:
+def unwrapped(step: Step) -> Step:
     """Without a `@tf.function`, which would keep its first trace for all later uses."""
     return getattr(step, "python_function", step)
 

@@ -10,12 +10,16 @@ import tensorflow as tf
 from fedkit.data.examples import Examples
 from fedkit.jobs import Fit, Fitted, Model, Vector, read_only
 from fedkit.tasks.keras._fast.calls import Kind, Room, packed
+from fedkit.tasks.keras._fast.graphs import Traced
 from fedkit.tasks.keras._fast.replicas import Program, program
 from fedkit.tasks.keras._fast.steps import Steps
 from fedkit.tasks.keras._fast.tracing import repeat, rounded_up, spec_of, when, with_xla
 from fedkit.tasks.keras._fast.twin import Twin
 from fedkit.tasks.keras.plain import Plan
 from fedkit.tasks.keras.pool import Pool
+
+type Programs = dict[tuple[Room, bool], Program]
+"""By the size of a call, and by whether it stays in XLA."""
 
 # With more false rows than this for each real one, short batches are quicker outside XLA.
 _MOST_PADDING = 3
@@ -40,13 +44,13 @@ class Layout(NamedTuple):
 class _Job(NamedTuple):
     """The tensors that each step of a job reads."""
 
-    data: Sequence[Any]
-    per_example: Mapping[str, Any]
-    orders: Any
-    first_row: Any
-    told: Mapping[str, Any]
+    data: Sequence[tf.Tensor]
+    per_example: Mapping[str, tf.Tensor]
+    orders: tf.Tensor
+    first_row: tf.Tensor
+    told: Mapping[str, tf.Tensor]
 
-    def arrays(self, rows: Any) -> list[Any]:
+    def arrays(self, rows: tf.Tensor) -> list[tf.Tensor]:
         """The arguments of a step on these of the client's rows."""
         batch = [tf.gather(array, self.first_row + rows) for array in self.data]
         return [
@@ -63,7 +67,7 @@ class TrainingLoop:
         self._twin, self._sample, self._batch_size = twin, sample, batch_size
         self._plain = twin.plain
         self.plain_steps = Steps(twin, sample, batch_size, Kind(), None)
-        self._kinds: dict[Kind, tuple[Steps, dict[Any, Program]]] = {Kind(): (self.plain_steps, {})}
+        self._kinds: dict[Kind, tuple[Steps, Programs]] = {Kind(): (self.plain_steps, {})}
 
     def train(self, kind: Kind, call: Sequence[Plan], pool: Pool, layout: Layout) -> list[Fitted]:
         inputs = packed(kind, call, pool)
@@ -83,8 +87,8 @@ class TrainingLoop:
         """Whether these clients can be trained without ever leaving XLA, which small jobs gain most from."""
         return steps.full is not None and (layout.mostly_full if steps.paddable else layout.all_full)
 
-    def _traced(self, kind: Kind, fit: Fit) -> tuple[Steps, dict[Any, Program]]:
-        def known() -> tuple[Steps, dict[Any, Program]] | None:
+    def _traced(self, kind: Kind, fit: Fit) -> tuple[Steps, Programs]:
+        def known() -> tuple[Steps, Programs] | None:
             found = self._kinds.get(kind)
             return found if found and found[0].suit(fit) else None
 
@@ -102,7 +106,7 @@ class TrainingLoop:
         specs, structure = optree.tree_flatten(specs | {"extra": optree.tree_map(spec_of, inputs["extra"])})
         return program(lambda *all: self._call(steps, room, in_xla, structure.unflatten(all)), specs, self._twin)
 
-    def _call(self, steps: Steps, room: Room, in_xla: bool, inputs: dict[str, Any]) -> list[Any]:
+    def _call(self, steps: Steps, room: Room, in_xla: bool, inputs: dict[str, Any]) -> list[tf.Tensor]:
         """The trained vectors and the losses, with a line for each job."""
         flats, compiled = self._plain.variables.flats, with_xla if in_xla else lambda function: function
         train_job = partial(self._train_job, steps, self._full_batches if in_xla else self._epoch)
@@ -120,11 +124,13 @@ class TrainingLoop:
         parts = (stack[:jobs] for stack in stacks)
         return [*(flat.join([next(parts) for _ in flat.variables], jobs) for flat in flats), losses[:jobs]]
 
-    def _train_jobs(self, train_job: Callable[..., Any], jobs: Any, inputs: dict[str, Any]) -> list[Any]:
+    def _train_jobs(
+        self, train_job: Callable[..., tf.Tensor], jobs: tf.Tensor, inputs: dict[str, Any]
+    ) -> list[tf.Tensor]:
         """Each variable as each job left it, and then the losses."""
         variables = [variable for flat in self._plain.variables.flats for variable in flat.variables]
 
-        def train_and_keep(index: Any, *kept: tf.TensorArray) -> list[tf.TensorArray]:
+        def train_and_keep(index: tf.Tensor, *kept: tf.TensorArray) -> list[tf.TensorArray]:
             loss = train_job(index, **inputs)
             values = [*(variable.value for variable in variables), loss]
             return [array.write(index, value) for array, value in zip(kept, values, strict=True)]
@@ -135,8 +141,16 @@ class TrainingLoop:
         return [array.stack() for array in repeat(jobs, train_and_keep, *empty)]
 
     def _train_job(
-        self, steps: Steps, epoch: Any, index: Any, by_job: Any, orders: Any, per_example: Any, extra: Any, data: Any
-    ) -> Any:
+        self,
+        steps: Steps,
+        epoch: Callable[..., None],
+        index: tf.Tensor,
+        by_job: Mapping[str, tf.Tensor],
+        orders: tf.Tensor,
+        per_example: Mapping[str, tf.Tensor],
+        extra: Mapping[str, tf.Tensor],
+        data: Sequence[tf.Tensor],
+    ) -> tf.Tensor:
         """Leaves its result in the model's variables, and returns its mean loss."""
         line = {name: tf.gather(lines, index) for name, lines in by_job.items() if name != "weights"}
         slot, first, work, first_row, size, seed, steps_before = tf.unstack(line["plans"])
@@ -147,7 +161,7 @@ class TrainingLoop:
         offered["correction"] = line.get("corrections")
         job = _Job(data, per_example, orders, first_row, {name: offered[name] for name in steps.told})
 
-        def train_epoch(n: Any, total_loss: Any) -> list[Any]:
+        def train_epoch(n: tf.Tensor, total_loss: tf.Tensor) -> list[tf.Tensor]:
             rows = tf.minimum(size, work - n * size)
             self._twin.step.reset()
             epoch(steps, job, first + n * size, rows)
@@ -157,32 +171,32 @@ class TrainingLoop:
         self._plain.optimizers.finish()
         return total_loss / tf.cast(work, tf.float64)
 
-    def _epoch(self, steps: Steps, job: _Job, first: Any, size: Any) -> None:
+    def _epoch(self, steps: Steps, job: _Job, first: tf.Tensor, size: tf.Tensor) -> None:
         """Full batches go to XLA, if it can run the model, and the rest through an ordinary graph."""
         batch, done = self._batch_size or size, 0
         if steps.full is not None:
             done = size // batch * batch
             when(done > 0, lambda: with_xla(partial(self._full_batches, steps))(job, first, done))
 
-        def step(n: Any) -> None:
+        def step(n: tf.Tensor) -> None:
             rows = job.orders[first + done + n * batch : first + tf.minimum(done + (n + 1) * batch, size)]
             self._take(steps.any_size, job.arrays(rows))
 
         repeat(rounded_up(size - done, batch), step)
 
-    def _full_batches(self, steps: Steps, job: _Job, first: Any, size: Any) -> None:
+    def _full_batches(self, steps: Steps, job: _Job, first: tf.Tensor, size: tf.Tensor) -> None:
         """A short last batch is filled up with its own last row."""
         batch = self._batch_size
 
-        def step(n: Any) -> None:
+        def step(n: tf.Tensor) -> None:
             rows = tf.gather(job.orders, first + tf.minimum(n * batch + tf.range(batch), size - 1))
             self._take(steps.full, [*job.arrays(rows), tf.minimum(size - n * batch, batch)])
 
         repeat(rounded_up(size, batch), step)
 
-    def _take(self, step: Callable[..., Any], arrays: Sequence[Any]) -> None:
+    def _take(self, step: Traced, arrays: Sequence[tf.Tensor]) -> None:
         self._plain.optimizers.until_taken(partial(step, *arrays))
 
 
-def _filled(length: int, tensor: Any) -> Any:
+def _filled(length: int, tensor: tf.Tensor) -> tf.Tensor:
     return tf.pad(tensor, [[0, length - tf.shape(tensor)[0]], *[[0, 0]] * (tensor.shape.rank - 1)])

@@ -6,9 +6,9 @@ TensorFlow makes this swap itself on some processors, but only by a setting for 
 import platform
 from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 
 _CONVOLUTIONS = {
@@ -19,7 +19,7 @@ _CONVOLUTIONS = {
 _NORMALIZATIONS = {"FusedBatchNormV3", "FusedBatchNormGradV3"}
 
 
-def use_onednn(graph: Any) -> None:
+def use_onednn(graph: tf.compat.v1.GraphDef) -> None:
     """Rewrite this GraphDef's functions in place, but for those that XLA compiles."""
     functions = {function.signature.name: function for function in graph.library.function}
     compiled = [name for name, function in functions.items() if _is_for_xla(function)]
@@ -32,17 +32,17 @@ def use_onednn(graph: Any) -> None:
                 node.attr["_kernel"].s = b"MklNameChangeOp"
 
 
-def _is_for_xla(function: Any) -> bool:
+def _is_for_xla(function: FunctionDef) -> bool:
     return "_XlaMustCompile" in function.attr and function.attr["_XlaMustCompile"].b
 
 
-def _callees(nodes: Iterable[Any]) -> Iterator[str]:
+def _callees(nodes: Iterable[tf.compat.v1.NodeDef]) -> Iterator[str]:
     for node in nodes:
         yield node.op
         yield from (callee.name for value in node.attr.values() for callee in (value.func, *value.list.func))
 
 
-def _suits(node: Any) -> bool:
+def _suits(node: tf.compat.v1.NodeDef) -> bool:
     if node.op in _NORMALIZATIONS:
         return node.attr["is_training"].b and node.attr["data_format"].s == b"NHWC"
     return node.op in _CONVOLUTIONS and node.attr["padding"].s != b"EXPLICIT"

@@ -4,8 +4,6 @@ That is exact only if no example affects another's loss, which BatchNorm, for on
 the model must be of a kind that is known to keep examples apart.
 """
 
-from typing import Any
-
 import keras
 from keras import layers, losses
 from keras.src.models.functional import Functional
@@ -35,7 +33,7 @@ def allows_padding(model: keras.Model) -> bool:
     return "compute_loss" not in vars(model) and all(_is_mean(entry.loss) for entry in model._compile_loss._flat_losses)
 
 
-def _keeps_examples_apart(part: Any) -> bool:
+def _keeps_examples_apart(part: keras.Operation) -> bool:
     if getattr(part, "activity_regularizer", None) is not None or "call" in vars(part):
         return False
     if type(part) is keras.Sequential:
@@ -45,7 +43,7 @@ def _keeps_examples_apart(part: Any) -> bool:
     return type(part) in _LAYERS and getattr(part, "activation", None) in _ACTIVATIONS
 
 
-def _is_mean(loss: Any) -> bool:
+def _is_mean(loss: keras.Loss) -> bool:
     """Whether it is the plain mean of one number for each example."""
     if not type(loss).__module__.startswith("keras.") or getattr(loss, "fn", None) not in _LOSSES:
         return False

@@ -1,13 +1,11 @@
 """What a model, or one of its layers, outputs."""
 
-from typing import Any
-
 import keras
 import numpy as np
 import optree
 import tensorflow as tf
 
-from fedkit.data.examples import Examples, count, take
+from fedkit.data.examples import Arrays, Examples, count, take
 from fedkit.errors import SettingError
 from fedkit.jobs import Model
 from fedkit.tasks.keras._fast.internals import predict
@@ -24,10 +22,10 @@ class Prediction:
     def __init__(self, twin: Twin, layer: keras.Layer, sample: Examples) -> None:
         model, variables = twin.model, twin.plain.variables
 
-        def outputs(batch: Examples) -> list[Any]:
+        def outputs(batch: Examples) -> list[tf.Tensor]:
             found, call, attributes = [], layer.call, dict(vars(layer))
 
-            def listening(*arguments: Any, **named: Any) -> Any:
+            def listening(*arguments: object, **named: object) -> object:
                 found.append(call(*arguments, **named))
                 return found[-1]
 
@@ -44,13 +42,13 @@ class Prediction:
 
         traced = trace(outputs, sample)
 
-        def run(weights: Any, statistics: Any, personal: Any, *batch: Any) -> list[Any]:
+        def run(weights: tf.Tensor, statistics: tf.Tensor, personal: tf.Tensor, *batch: tf.Tensor) -> list[tf.Tensor]:
             variables.load((weights, statistics, personal), seed=0)
             return list(map(tf.convert_to_tensor, traced(*batch)))
 
         self._program = program(run, [*(flat.spec() for flat in variables.flats), *batch_specs(sample, None)], twin)
 
-    def __call__(self, model: Model, examples: Examples) -> Any:
+    def __call__(self, model: Model, examples: Examples) -> Arrays:
         batches = (take(examples, slice(first, first + _MOST_ROWS)) for first in range(0, count(examples), _MOST_ROWS))
         results = [self._program(*model, *optree.tree_leaves(batch)) for batch in batches]
         return self._structure.unflatten(map(np.concatenate, zip(*results, strict=True)))

@@ -6,7 +6,6 @@ setting of its own, and variables of its own.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +13,7 @@ from tensorflow.core.protobuf import config_pb2
 
 from fedkit._runtime import heap
 from fedkit.jobs import Vector
+from fedkit.tasks.keras._fast.graphs import Traced
 from fedkit.tasks.keras._fast.onednn import use_onednn
 from fedkit.tasks.keras._fast.tracing import EXECUTOR, graph_of
 from fedkit.tasks.keras._fast.twin import Twin
@@ -21,7 +21,7 @@ from fedkit.tasks.keras._fast.twin import Twin
 type Program = Callable[..., list[Vector]]
 
 
-def program(function: Callable[..., Any], specs: Sequence[tf.TensorSpec], twin: Twin) -> Program:
+def program(function: Callable[..., Sequence[tf.Tensor]], specs: Sequence[tf.TensorSpec], twin: Twin) -> Program:
     """`function` from arrays to a list of arrays. It must set every variable that it changes."""
     with twin.at_work():
         traced = graph_of(function, specs)
@@ -41,7 +41,7 @@ def program(function: Callable[..., Any], specs: Sequence[tf.TensorSpec], twin: 
 class Replicas:
     """Sessions that run the same graph. A caller takes an idle one, or makes one if all are busy."""
 
-    def __init__(self, traced: Any, specs: Sequence[tf.TensorSpec]) -> None:
+    def __init__(self, traced: Traced, specs: Sequence[tf.TensorSpec]) -> None:
         variables = {id(variable.handle): variable for variable in traced.variables}
         captured = [variables.get(id(tensor), tensor).numpy() for tensor in traced.captured_inputs]
         self._first_values, self._initializers, stand_ins = {}, [], []
@@ -64,7 +64,7 @@ class Replicas:
         with tf.Graph().as_default() as self._graph:
             tf.import_graph_def(definition, name="")
         self._dtypes = [spec.dtype.as_numpy_dtype for spec in specs]
-        self._idle: list[Callable[..., Any]] = []
+        self._idle: list[Program] = []
 
     def __call__(self, *arrays: Vector) -> list[Vector]:
         try:
@@ -78,7 +78,7 @@ class Replicas:
             if is_new:
                 heap.release_freed()
 
-    def _new_replica(self) -> Callable[..., Any]:
+    def _new_replica(self) -> Program:
         config = tf.compat.v1.ConfigProto(
             intra_op_parallelism_threads=1,
             inter_op_parallelism_threads=-1,  # Run on the caller's thread.

@@ -3,22 +3,21 @@
 TensorFlow keeps their state inside each operation, where no job can set it and no checkpoint can hold it.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import keras
 import tensorflow as tf
 from tensorflow.python.framework import op_callbacks
 
 from fedkit.errors import SettingError
-from fedkit.tasks.keras._fast.graphs import operations
+from fedkit.tasks.keras._fast.graphs import Traced, operations
 
 
-def _seed() -> Any:
+def _seed() -> tf.Tensor:
     return tf.cast(keras.random.uniform((2,), 0, 2**31 - 1, "float64"), tf.int32)
 
 
-_SEEDED: dict[str, Callable[..., Any]] = {
+_SEEDED: dict[str, Callable[..., tf.Tensor]] = {
     "RandomStandardNormal": lambda dtype, shape: tf.random.stateless_normal(shape, _seed(), dtype=dtype),
     "TruncatedNormal": lambda dtype, shape: tf.random.stateless_truncated_normal(shape, _seed(), dtype=dtype),
     "RandomUniform": lambda dtype, shape: tf.random.stateless_uniform(shape, _seed(), dtype=dtype),
@@ -31,18 +30,25 @@ _SEEDED: dict[str, Callable[..., Any]] = {
 _UNSEEDED = {*_SEEDED, "RandomGamma", "RandomPoisson", "RandomPoissonV2", "ParameterizedTruncatedNormal"}
 
 
-def unseeded_draws(traced: Any) -> set[str]:
+def unseeded_draws(traced: Traced) -> set[str]:
     """The operations of `tf.random` that the user's code asked for."""
     return operations(traced) & _UNSEEDED
 
 
-def seeded(trace: Callable[[], Any]) -> Any:
+def seeded(trace: Callable[[], Traced]) -> Traced:
     """What `trace()` gives, with each such draw replaced by one from Keras's global generator."""
     traced, replaced = trace(), set[str]()
     if not (draws := unseeded_draws(traced)):
         return traced
 
-    def replace(kind: str, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None) -> Any:
+    def replace(
+        kind: str,
+        inputs: Sequence[tf.Tensor],
+        attrs: object,
+        outputs: Sequence[tf.Tensor],
+        op_name: object = None,
+        graph: tf.Graph | None = None,
+    ) -> list[tf.Tensor] | None:
         if graph is None or kind not in _SEEDED:
             return None
         replaced.add(kind)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 import numpy as np
 import optree
@@ -12,10 +11,10 @@ from fedkit._fingerprint import describe
 from fedkit.data.examples import Examples
 from fedkit.jobs import Fit
 from fedkit.tasks.keras._fast.calls import Kind
-from fedkit.tasks.keras._fast.graphs import written_by
+from fedkit.tasks.keras._fast.graphs import Traced, written_by
 from fedkit.tasks.keras._fast.lowering.layers import fused, normalizations
 from fedkit.tasks.keras._fast.padding import allows_padding
-from fedkit.tasks.keras._fast.tracing import trace, trace_for_xla
+from fedkit.tasks.keras._fast.tracing import Inputs, trace, trace_for_xla
 from fedkit.tasks.keras._fast.twin import Twin
 from fedkit.tasks.keras.plain import Terms
 from fedkit.tasks.keras.variables import Scratch, without
@@ -32,7 +31,7 @@ class Steps:
         """`fit` is one job of this kind, unless it is plain."""
         self._twin, self._penalty = twin, fit and fit.penalty
         vector = np.zeros(sum(twin.plain.variables.weights.sizes), twin.plain.variables.weights.dtype)
-        self.told: dict[str, Any] = {"proximal": np.zeros(()), "anchor": vector} if kind.pulled else {}
+        self.told: dict[str, Inputs] = {"proximal": np.zeros(()), "anchor": vector} if kind.pulled else {}
         self.told |= {"correction": vector} if kind.corrected else {}
         per_example, rows = {}, len(optree.tree_leaves(sample)[0])
         if fit and fit.penalty:
@@ -43,7 +42,7 @@ class Steps:
         if self.told:
             twin.check_unchanged(sample)
         self.paddable = not (twin.has_own_step or self._penalty) and allows_padding(twin.model)
-        self.full: Any = None
+        self.full: Traced | None = None
         if batch_size:
             step = partial(self._padded_step, batch_size) if self.paddable else self._step
             self.full = trace_for_xla(twin.model, step, self._sample, batch_size, self.told, np.ones((), np.int32))
@@ -61,12 +60,19 @@ class Steps:
         """False once a variable that the penalty reads has been given another value."""
         return fit.penalty is None or self._settings <= describe(fit.penalty, "penalty").items()
 
-    def _step(self, rows: tuple[Examples, Mapping[str, Any]], told: Mapping[str, Any], real: Any = None) -> None:
+    def _step(
+        self,
+        rows: tuple[Examples, Mapping[str, tf.Tensor]],
+        told: Mapping[str, tf.Tensor],
+        real: tf.Tensor | None = None,
+    ) -> None:
         batch, per_example = rows
         terms = Terms(**{**told, "inputs": {**told.get("inputs", {}), **per_example}}, penalty=self._penalty)
         self._twin.plain.step(self._twin.step, batch, terms)
 
-    def _padded_step(self, size: int, rows: tuple[Examples, Any], told: Mapping[str, Any], real: Any) -> None:
+    def _padded_step(
+        self, size: int, rows: tuple[Examples, object], told: Mapping[str, tf.Tensor], real: tf.Tensor
+    ) -> None:
         """The false rows get a weight of zero, and the real ones share the whole."""
         x, y, *weights = rows[0]
         shares = tf.cast(tf.range(size) < real, tf.float64) * (size / real)

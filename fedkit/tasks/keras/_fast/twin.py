@@ -5,13 +5,12 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import keras
 import optree
 import tensorflow as tf
 
-from fedkit.data.examples import Examples, take
+from fedkit.data.examples import Arrays, Examples, take
 from fedkit.errors import SettingError
 from fedkit.jobs import Model, Vector
 from fedkit.tasks.keras._fast import internals
@@ -19,10 +18,13 @@ from fedkit.tasks.keras._fast.copies import Parcel, refresh
 from fedkit.tasks.keras._fast.graphs import graph_digest, operations, variables_of, written_by
 from fedkit.tasks.keras._fast.seeding import unseeded_draws
 from fedkit.tasks.keras._fast.tracing import trace
-from fedkit.tasks.keras.meter import Meter, Step, rows_in, sources_of
-from fedkit.tasks.keras.optimizers import JobOptimizers, inner_of
+from fedkit.tasks.keras.meter import Meter, Scores, Step, rows_in, sources_of
+from fedkit.tasks.keras.optimizers import JobOptimizers, OptimizerCall, inner_of
 from fedkit.tasks.keras.plain import PlainTrainer
 from fedkit.tasks.keras.variables import ModelVariables, Scratch, among, restored, without
+
+type Form = Callable[[Examples], Examples]
+"""The part of a batch that a step takes."""
 
 KERAS_ERRORS = (ValueError, TypeError, LookupError, AttributeError, NotImplementedError, tf.errors.OpError)
 # One for all tasks, since their models may read the same global variable.
@@ -115,14 +117,14 @@ class Twin:
                 "has been given another value. Build the task again, or keep the value in an attribute of a layer."
             )
 
-    def _train_step(self, optimizers: JobOptimizers, sample: Examples) -> tuple[Meter, list[tuple[Any, Any]]]:
+    def _train_step(self, optimizers: JobOptimizers, sample: Examples) -> tuple[Meter, list[OptimizerCall]]:
         """The step, and each call that it makes of an optimizer."""
-        model, calls = self.model, list[tuple[Any, Any]]()
+        model, calls = self.model, list[OptimizerCall]()
         if not self.has_own_step:
             return Meter(model, model.train_step), [(model.optimizer, model.trainable_weights)]
         own = internals.unwrapped(model.train_step)
 
-        def rehearse(data: Any) -> Any:
+        def rehearse(data: Examples) -> Scores:
             with optimizers.withholding() as made:
                 logs = own(data)
             calls[:] = made
@@ -151,10 +153,10 @@ class Twin:
             return usual
         return self._without_learning  # Like Keras's own VAE and GAN, it can only be measured by its training step.
 
-    def _rehearsed(self, step: Step, sample: Examples, name: str) -> tuple[Callable[[Examples], Any], dict[str, Any]]:
+    def _rehearsed(self, step: Step, sample: Examples, name: str) -> tuple[Form, dict[str, str | None]]:
         """Which part of a batch a user's step takes, and which metrics keep what it returns."""
 
-        def reported(form: Callable[[Examples], Any], batch: Examples) -> Any:
+        def reported(form: Form, batch: Examples) -> object:
             logs = step(form(batch))
             return optree.tree_map(tf.convert_to_tensor, (dict(logs or {}), self.model.get_metrics_result()))
 
@@ -207,7 +209,7 @@ class UsualStep:
     def reset(self) -> None:
         self._sums.assign([0.0, 0.0])
 
-    def __call__(self, batch: Examples, rows: Any = None) -> None:
+    def __call__(self, batch: Examples, rows: tf.Tensor | None = None) -> None:
         """Only so many `rows` of a batch that has been filled up are real."""
         optimizer, weights = self._model.optimizer, self._model.trainable_weights
         with tf.GradientTape() as tape:
@@ -217,7 +219,7 @@ class UsualStep:
         rows = tf.cast(rows_in(batch) if rows is None else rows, tf.float32)
         self._sums.assign_add(rows * tf.where([True, False], tf.cast(tf.reduce_mean(loss), tf.float32), 1.0))
 
-    def loss(self) -> Any:
+    def loss(self) -> tf.Tensor:
         return self._sums[0] / self._sums[1]
 
 
@@ -235,7 +237,7 @@ def _whole(batch: Examples) -> Examples:
     return batch
 
 
-def _features(batch: Examples) -> Any:
+def _features(batch: Examples) -> Arrays:
     """What `fit(x)` gives a step that needs no labels."""
     return batch[0]
 

@@ -6,7 +6,7 @@ Each window of the picture yields a small tile of the result, in one of two ways
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -52,7 +52,9 @@ class Axis(NamedTuple):
         return (self.kernel - 1) * self.dilation
 
 
-def convolve(pictures: Any, kernel: Any, axes: Sequence[Axis], finish: Callable[[Any], Any]) -> Any:
+def convolve(
+    pictures: tf.Tensor, kernel: tf.Tensor, axes: Sequence[Axis], finish: Callable[[tf.Tensor], tf.Tensor]
+) -> tf.Tensor:
     """`finish` acts on each number alone. It is called before the tiles are joined, so that XLA can fuse it."""
     *window, channels, filters = kernel.shape
     if channels >= _MANY_CHANNELS and 1 < max(window) < _WIDEST_WINDOW and all(axis.slides for axis in axes):
@@ -71,7 +73,7 @@ def convolve(pictures: Any, kernel: Any, axes: Sequence[Axis], finish: Callable[
     return joined[:, : down.outputs, : across.outputs]
 
 
-def _direct(patches: Any, kernel: Any, tall: int, wide: int) -> Any:
+def _direct(patches: tf.Tensor, kernel: tf.Tensor, tall: int, wide: int) -> tf.Tensor:
     """One product, with a shifted copy of the kernel for each pixel of a tile."""
     shifts = [[(i, tall - 1 - i), (j, wide - 1 - j), (0, 0), (0, 0)] for i in range(tall) for j in range(wide)]
     kernels = tf.stack([tf.pad(kernel, shift) for shift in shifts], axis=3)
@@ -81,7 +83,7 @@ def _direct(patches: Any, kernel: Any, tall: int, wide: int) -> Any:
     )
 
 
-def _winograd(patches: Any, kernel: Any, tall: int, wide: int) -> Any:
+def _winograd(patches: tf.Tensor, kernel: tf.Tensor, tall: int, wide: int) -> tf.Tensor:
     """Lavin and Gray (2016). A 4×4 tile under a 5×5 kernel takes 64 products for each channel and filter, not 400."""
     height, width, channels, filters = kernel.shape
     for_patches, for_kernel, for_tiles = zip(_transforms(tall, height), _transforms(wide, width), strict=True)
@@ -107,7 +109,7 @@ def _transforms(tile: int, kernel: int) -> tuple[Vector, Vector, Vector]:
     return np.linalg.inv(powers(points)).T, powers(kernel), powers(tile).T
 
 
-def _transform(matrices: Sequence[Vector], tensor: Any) -> Any:
+def _transform(matrices: Sequence[Vector], tensor: tf.Tensor) -> tf.Tensor:
     """Multiply the first axis by the first matrix, and the second by the second."""
     first, second = (tf.constant(matrix, tensor.dtype) for matrix in matrices)
     halfway = kernel_times_columns(first, tf.reshape(tensor, [first.shape[1], -1]))

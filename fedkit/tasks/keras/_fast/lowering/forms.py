@@ -1,7 +1,6 @@
 """The fast form of each kind of layer. It takes the layer, and what the layer's own `call` takes."""
 
 from collections.abc import Callable
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -14,20 +13,20 @@ from fedkit.tasks.keras._fast.lowering.products import rows_times_kernel, settle
 ELEMENTWISE = [keras.activations.get(name) for name in ("linear", "relu", "leaky_relu", "elu", "gelu", "silu", "tanh")]
 
 
-def dense(layer: Any, inputs: Any, training: Any = None) -> Any:
+def dense(layer: keras.Layer, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
     rows = rows_times_kernel(tf.reshape(inputs, [-1, inputs.shape[-1]]), tf.convert_to_tensor(layer.kernel))
     outputs = tf.reshape(rows, [*inputs.shape[:-1], layer.units])
     return layer.activation(outputs + layer.bias if layer.use_bias else outputs)
 
 
-def convolution(layer: Any, inputs: Any) -> Any:
+def convolution(layer: keras.Layer, inputs: tf.Tensor) -> tf.Tensor:
     kernel, early = tf.convert_to_tensor(layer.kernel), layer.activation in ELEMENTWISE
 
-    def finish(tiles: Any) -> Any:
+    def finish(tiles: tf.Tensor) -> tf.Tensor:
         tiles = tiles + tf.reshape(layer.bias, [-1, 1, 1, 1]) if layer.use_bias else tiles
         return layer.activation(tiles) if early else tiles
 
-    def run(pictures: Any) -> Any:
+    def run(pictures: tf.Tensor) -> tf.Tensor:
         settings = map(_in_two_dimensions, (layer.kernel_size, layer.strides, layer.dilation_rate))
         axes = list(map(Axis, pictures.shape[1:3], *settings, [layer.padding] * 2, strict=False))
         return convolve(pictures, kernel if layer.rank == 2 else kernel[None], axes, finish)
@@ -36,19 +35,19 @@ def convolution(layer: Any, inputs: Any) -> Any:
     return outputs if early else layer.activation(outputs)
 
 
-def pooling(layer: Any, inputs: Any) -> Any:
+def pooling(layer: keras.Layer, inputs: tf.Tensor) -> tf.Tensor:
     size = _in_two_dimensions(layer.pool_size)
     return _with_examples_last(lambda pictures: pool(pictures, size, layer.pool_mode), inputs)
 
 
-def elementwise(layer: Any, inputs: Any) -> Any:
+def elementwise(layer: keras.Layer, inputs: tf.Tensor) -> tf.Tensor:
     return _in_passing(lambda x: type(layer).call(layer, x), inputs)
 
 
-def dropout(layer: Any, inputs: Any, training: Any = False) -> Any:
+def dropout(layer: keras.Layer, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
     """Keras's generator takes thirty times as long under XLA, which works out the seed again for each number."""
 
-    def run(x: Any) -> Any:
+    def run(x: tf.Tensor) -> tf.Tensor:
         seed = settled(tf.cast(layer.seed_generator.next(), tf.int32))
         kept = settled(tf.random.stateless_uniform(x.shape, seed, alg="threefry") >= layer.rate)
         return tf.where(kept, x / (1 - layer.rate), 0)
@@ -56,7 +55,9 @@ def dropout(layer: Any, inputs: Any, training: Any = False) -> Any:
     return _in_passing(run, inputs) if training else inputs
 
 
-def batch_normalization(layer: Any, inputs: Any, training: Any = None, mask: Any = None) -> Any:
+def batch_normalization(
+    layer: keras.Layer, inputs: tf.Tensor, training: bool | None = None, mask: tf.Tensor | None = None
+) -> tf.Tensor:
     if mask is not None or not _was_just_turned(inputs):
         return type(layer).call(layer, inputs, training, mask)
     turned = object.__new__(type(layer))
@@ -64,7 +65,9 @@ def batch_normalization(layer: Any, inputs: Any, training: Any = None, mask: Any
     return _with_examples_last(lambda pictures: type(layer).call(turned, pictures, training), inputs)
 
 
-def fused_batch_normalization(layer: Any, inputs: Any, training: Any = None, mask: Any = None) -> Any:
+def fused_batch_normalization(
+    layer: keras.Layer, inputs: tf.Tensor, training: bool | None = None, mask: tf.Tensor | None = None
+) -> tf.Tensor:
     """Outside XLA, Keras's own formula and its gradient pass over the pictures some twenty times."""
     if not training or mask is not None or inputs.shape.rank != 4 or inputs.dtype != tf.float32:
         return type(layer).call(layer, inputs, training, mask)
@@ -81,19 +84,19 @@ def fused_batch_normalization(layer: Any, inputs: Any, training: Any = None, mas
     return outputs
 
 
-def _with_examples_last(function: Callable[[Any], Any], inputs: Any) -> Any:
+def _with_examples_last(function: Callable[[tf.Tensor], tf.Tensor], inputs: tf.Tensor) -> tf.Tensor:
     """XLA cancels one layer's last transpose against the next one's first. A sequence is a picture one pixel high."""
     if inputs.shape.rank == 3:
         return tf.transpose(function(tf.transpose(inputs)[:, None])[:, 0])
     return tf.transpose(function(tf.transpose(inputs, [3, 1, 2, 0])), [3, 1, 2, 0])
 
 
-def _in_passing(function: Callable[[Any], Any], inputs: Any) -> Any:
+def _in_passing(function: Callable[[tf.Tensor], tf.Tensor], inputs: tf.Tensor) -> tf.Tensor:
     """For a function that does not mind the layout, so that it does not keep the transposes around it apart."""
     return _with_examples_last(function, inputs) if _was_just_turned(inputs) else function(inputs)
 
 
-def _was_just_turned(inputs: Any) -> bool:
+def _was_just_turned(inputs: tf.Tensor) -> bool:
     return inputs.op.type == "Transpose" and inputs.shape.rank in (3, 4)
 
 

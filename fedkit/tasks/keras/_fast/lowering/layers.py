@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -39,7 +38,7 @@ def fused(model: keras.Model) -> AbstractContextManager[None]:
 
 
 @contextmanager
-def _calling(rewritten: Sequence[tuple[keras.Layer, Callable[..., Any]]]) -> Iterator[None]:
+def _calling(rewritten: Sequence[tuple[keras.Layer, Callable[..., tf.Tensor]]]) -> Iterator[None]:
     try:
         for layer, form in rewritten:
             vars(layer)["call"] = partial(form, layer)
@@ -49,7 +48,7 @@ def _calling(rewritten: Sequence[tuple[keras.Layer, Callable[..., Any]]]) -> Ite
             vars(layer).pop("call", None)
 
 
-def _fast_form(layer: Any) -> Callable[..., Any] | None:
+def _fast_form(layer: keras.Layer) -> Callable[..., tf.Tensor] | None:
     """A subclass may compute anything, so only Keras's own classes count."""
     if layer.compute_dtype not in ("float32", "float64") or "call" in vars(layer):
         return None
@@ -72,10 +71,12 @@ def _fast_form(layer: Any) -> Callable[..., Any] | None:
     return None
 
 
-def _is_plain(layer: Any, window: tuple[int, ...]) -> bool:
+def _is_plain(layer: keras.Layer, window: tuple[int, ...]) -> bool:
     return layer.data_format == "channels_last" and math.prod(window) <= _LARGEST_WINDOW
 
 
-def _call(form: Callable[..., Any], layer: Any, inputs: Any, *rest: Any, **options: Any) -> Any:
+def _call(
+    form: Callable[..., tf.Tensor], layer: keras.Layer, inputs: tf.Tensor, *rest: object, **options: object
+) -> tf.Tensor:
     usual = tf.is_symbolic_tensor(inputs) and inputs.dtype == layer.compute_dtype and inputs.shape.is_fully_defined()
     return (form if usual else type(layer).call)(layer, inputs, *rest, **options)

@@ -1,15 +1,14 @@
 """Pooling over windows that do not overlap, on pictures with the examples last."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import tensorflow as tf
 
-from fedkit.tasks.keras._fast.lowering.gradients import custom_gradient
+from fedkit.tasks.keras._fast.lowering.gradients import WithGradient, custom_gradient
 from fedkit.tasks.keras._fast.lowering.products import settled
 
 
-def pool(pictures: Any, size: Sequence[int], mode: str) -> Any:
+def pool(pictures: tf.Tensor, size: Sequence[int], mode: str) -> tf.Tensor:
     """`mode` is "max" or "average"."""
     (channels, height, width, _), (tall, wide) = pictures.shape, size
     rows, columns = height // tall, width // wide
@@ -19,14 +18,14 @@ def pool(pictures: Any, size: Sequence[int], mode: str) -> Any:
 
 
 @custom_gradient
-def _largest(stack: Any) -> Any:
+def _largest(stack: tf.Tensor) -> WithGradient:
     """In a tie, the first gets the whole gradient, as in TensorFlow."""
     best, *others = tf.unstack(stack)
     winner = tf.zeros_like(best, tf.int32)
     for place, other in enumerate(others, 1):
         best, winner = tf.maximum(best, other), tf.where(other > best, place, winner)
 
-    def gradient(slopes: Any) -> Any:
+    def gradient(slopes: tf.Tensor) -> tf.Tensor:
         places = tf.range(stack.shape[0])[:, None, None, None, None]
         return tf.where(settled(winner) == places, settled(slopes), 0)
 

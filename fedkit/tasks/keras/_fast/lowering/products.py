@@ -1,12 +1,11 @@
 """Matrix products whose gradients are quick to compute."""
 
 from functools import reduce
-from typing import Any
 
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
-from fedkit.tasks.keras._fast.lowering.gradients import custom_gradient
+from fedkit.tasks.keras._fast.lowering.gradients import WithGradient, custom_gradient
 
 # A sum of this many outer products keeps its factors in the processor's registers.
 _TERMS_AT_ONCE = 12
@@ -19,32 +18,32 @@ _CACHE_LINE = 16
 
 
 @custom_gradient
-def settled(tensor: Any) -> Any:
+def settled(tensor: tf.Tensor) -> WithGradient:
     """`tensor`, held in memory as it stands. XLA would compute it anew inside each operation that reads it."""
     return xla.optimization_barrier(tensor)[0], lambda slopes: settled(tf.convert_to_tensor(slopes))
 
 
 @custom_gradient
-def rows_times_kernel(rows: Any, kernel: Any) -> Any:
+def rows_times_kernel(rows: tf.Tensor, kernel: tf.Tensor) -> WithGradient:
     """`rows @ kernel`, with one row for each example."""
 
-    def gradients(slopes: Any) -> Any:
+    def gradients(slopes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         return tf.matmul(slopes, kernel, transpose_b=True), _kernel_gradient(rows, slopes)
 
     return rows @ kernel, gradients
 
 
 @custom_gradient
-def kernel_times_columns(kernel: Any, columns: Any) -> Any:
+def kernel_times_columns(kernel: tf.Tensor, columns: tf.Tensor) -> WithGradient:
     """`kernel @ columns`, with one column for each window of each example."""
 
-    def gradients(slopes: Any) -> Any:
+    def gradients(slopes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         return tf.matmul(slopes, columns, transpose_b=True), _transposed(kernel) @ slopes
 
     return kernel @ columns, gradients
 
 
-def _kernel_gradient(rows: Any, slopes: Any) -> Any:
+def _kernel_gradient(rows: tf.Tensor, slopes: tf.Tensor) -> tf.Tensor:
     """rowsᵀ @ slopes."""
     if rows.shape[0] <= 2 * _TERMS_AT_ONCE and rows.shape[1] * slopes.shape[1] >= _LARGE_KERNEL:
         return _sum_of_outer_products(rows, slopes)
@@ -53,7 +52,7 @@ def _kernel_gradient(rows: Any, slopes: Any) -> Any:
     return _transposed(rows) @ slopes
 
 
-def _sum_of_outer_products(rows: Any, slopes: Any) -> Any:
+def _sum_of_outer_products(rows: tf.Tensor, slopes: tf.Tensor) -> tf.Tensor:
     """XLA fuses a short sum into the optimizer's update, which then passes over the kernel once and not thrice."""
     count, width = slopes.shape
     aligned = tf.pad(slopes, [[0, 0], [0, -width % _CACHE_LINE]])
@@ -65,6 +64,6 @@ def _sum_of_outer_products(rows: Any, slopes: Any) -> Any:
     return reduce(tf.add, terms)
 
 
-def _transposed(matrices: Any) -> Any:
+def _transposed(matrices: tf.Tensor) -> tf.Tensor:
     """XLA's fast product wants its left side in memory row by row."""
     return settled(tf.linalg.matrix_transpose(matrices))

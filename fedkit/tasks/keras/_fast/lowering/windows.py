@@ -4,19 +4,17 @@ Pictures here are (channel, height, width, example). With the examples last, eve
 whole runs of numbers, however few channels there are.
 """
 
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
 
 from fedkit.jobs import Vector
-from fedkit.tasks.keras._fast.lowering.gradients import custom_gradient
+from fedkit.tasks.keras._fast.lowering.gradients import WithGradient, custom_gradient
 from fedkit.tasks.keras._fast.lowering.products import settled
 
 _OUTSIDE = -1
 
 
-def windows(pictures: Any, ys: Vector, xs: Vector) -> Any:
+def windows(pictures: tf.Tensor, ys: Vector, xs: Vector) -> tf.Tensor:
     """Shaped (row within a window, column within it, channel, row of windows, column of windows, example).
 
     `ys[i, n]` is the picture's row that is the i-th of the n-th window, and `xs` likewise. Beyond the edge are zeros.
@@ -27,15 +25,15 @@ def windows(pictures: Any, ys: Vector, xs: Vector) -> Any:
     return tf.reshape(patches, [len(ys), len(xs), channels, ys.shape[1], xs.shape[1], batch])
 
 
-def _cut(lines: Any, positions: Vector) -> Any:
+def _cut(lines: tf.Tensor, positions: Vector) -> tf.Tensor:
     """From (line, position, run) to (position within a window, line, window, run)."""
     (many, length, _), count = lines.shape, positions.shape[1]
     positions = np.where((positions >= 0) & (positions < length), positions, _OUTSIDE)
     line = tf.range(many)[:, None]
 
     @custom_gradient
-    def cut(lines: Any) -> Any:
-        def gradient(slopes: Any) -> Any:
+    def cut(lines: tf.Tensor) -> WithGradient:
+        def gradient(slopes: tf.Tensor) -> tf.Tensor:
             # Each position collects from its windows. Scattering the windows back is several times slower.
             uses = _uses(positions.ravel(), length)
             firsts = np.where(uses == _OUTSIDE, _OUTSIDE, uses // count * many * count + uses % count)
@@ -57,11 +55,11 @@ def _uses(positions: Vector, length: int) -> Vector:
     return uses
 
 
-def _runs(tensor: Any) -> Any:
+def _runs(tensor: tf.Tensor) -> tf.Tensor:
     return settled(tf.reshape(tensor, [-1, tensor.shape[-1]]))
 
 
-def _pick(runs: Any, firsts: Vector, offsets: Any) -> Any:
+def _pick(runs: tf.Tensor, firsts: Vector, offsets: tf.Tensor) -> tf.Tensor:
     """The runs at `firsts`, which are places in the first line, and at the same places in each other line."""
     inside = firsts != _OUTSIDE
     picked = tf.gather(runs, offsets + np.where(inside, firsts, 0))
