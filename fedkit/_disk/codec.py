@@ -27,12 +27,15 @@ import numpy as np
 
 from fedkit.errors import StateError
 
+type _Path = tuple[object, ...]
+"""The name of a part, then the steps that lead to a value inside it."""
+
 ARRAYS = "arrays"
 _DEEPEST = 100
 _AS_THEY_ARE = {type(None), bool, int, float, str}
-_SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
-_MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
-_FACTORIES: dict[str, Any] = {kind.__name__: kind for kind in (int, float, list, set, dict)}
+_SEQUENCES: dict[str, type] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
+_MAPPINGS: dict[str, type] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
+_FACTORIES: dict[str, type] = {kind.__name__: kind for kind in (int, float, list, set, dict)}
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 
 
@@ -49,7 +52,7 @@ def tagged[Kind: type](tag: str) -> Callable[[Kind], Kind]:
     return register
 
 
-def pack(parts: Mapping[str, Any], clients: Sequence[Hashable] = ()) -> dict[str, bytes]:
+def pack(parts: Mapping[str, object], clients: Sequence[Hashable] = ()) -> dict[str, bytes]:
     """One JSON file for each part, and their arrays as one `.npz` file. An id in `clients` may be of any type."""
     encoder = _Encoder(clients)
     files = {name: json.dumps(encoder.encode(part, (name,))).encode() for name, part in parts.items()}
@@ -58,7 +61,7 @@ def pack(parts: Mapping[str, Any], clients: Sequence[Hashable] = ()) -> dict[str
     return files | {ARRAYS: pool.getvalue()}
 
 
-def check_plain(parts: Mapping[str, Any], clients: Sequence[Hashable] = ()) -> None:
+def check_plain(parts: Mapping[str, object], clients: Sequence[Hashable] = ()) -> None:
     """Raise what `pack` would, without copying any array."""
     encoder = _Encoder(clients)
     for name, part in parts.items():
@@ -74,14 +77,14 @@ def unpack(files: Mapping[str, bytes], names: Iterable[str], clients: Sequence[H
 
 class _Encoder:
     def __init__(self, clients: Sequence[Hashable]) -> None:
-        self.arrays: dict[int, tuple[int, Any]] = {}
+        self.arrays: dict[int, tuple[int, np.ndarray]] = {}
         self._clients = clients
 
     @cached_property
     def _positions(self) -> dict[Hashable, int]:
         return {client: position for position, client in enumerate(self._clients)}
 
-    def encode(self, value: Any, path: tuple[Any, ...]) -> Any:
+    def encode(self, value: Any, path: _Path) -> object:
         kind = type(value)
         if kind in _AS_THEY_ARE:
             return value
@@ -103,7 +106,7 @@ class _Encoder:
             return ["scalar", value.dtype.str, value.tobytes().hex()]
         return self._encode_rare(value, path)
 
-    def _encode_rare(self, value: Any, path: tuple[Any, ...]) -> Any:
+    def _encode_rare(self, value: Any, path: _Path) -> object:
         kind = type(value)
         if kind is bytes:
             return ["bytes", value.hex()]
@@ -130,7 +133,7 @@ class _Encoder:
             "arrays and generators, and lists, tuples, sets, dicts and dataclasses of those."
         )
 
-    def _named(self, items: Iterable[tuple[str, Any]], path: tuple[Any, ...]) -> dict[str, Any]:
+    def _named(self, items: Iterable[tuple[str, object]], path: _Path) -> dict[str, object]:
         return {name: self.encode(item, (*path, _Attribute(name))) for name, item in items}
 
 
@@ -138,8 +141,9 @@ class _Attribute(str):
     """A step of a path that is written `.name` and not `['name']`."""
 
 
-def _spell(path: tuple[Any, ...]) -> str:
-    return path[0] + "".join(f".{step}" if isinstance(step, _Attribute) else f"[{step!r}]" for step in path[1:])
+def _spell(path: _Path) -> str:
+    part, *steps = path
+    return str(part) + "".join(f".{step}" if isinstance(step, _Attribute) else f"[{step!r}]" for step in steps)
 
 
 def _name_of(kind: type) -> str:
@@ -147,15 +151,15 @@ def _name_of(kind: type) -> str:
 
 
 class _Decoder:
-    def __init__(self, pool: Mapping[str, Any], clients: Sequence[Hashable]) -> None:
+    def __init__(self, pool: Mapping[str, np.ndarray], clients: Sequence[Hashable]) -> None:
         self._clients = clients
-        self._classes: dict[str, Any] = {}
+        self._classes: dict[str, type] = {}
         self._arrays = []
         for index, writeable in enumerate(pool["writeable"].tolist()):
             self._arrays.append(pool[f"arr_{index}"])
             self._arrays[-1].setflags(write=writeable)
 
-    def decode(self, written: Any) -> Any:
+    def decode(self, written: object) -> Any:
         if isinstance(written, dict):
             return {name: self.decode(item) for name, item in written.items()}
         if not isinstance(written, list):
@@ -217,13 +221,13 @@ def _all_classes() -> Iterator[type]:
         yield kind
 
 
-def _instance(kind: Any, values: dict[str, Any]) -> Any:
+def _instance(kind: Any, values: dict[str, object]) -> object:
     """An instance that holds `values`, made without running its constructor. A missing field takes its default."""
     if is_dataclass(kind):
         names = [field.name for field in fields(kind)]
         values = {field.name: field.default for field in fields(kind) if field.default is not MISSING} | values
         if values.keys() >= set(names):
-            instance: Any = object.__new__(kind)  # type: ignore[arg-type]
+            instance: object = object.__new__(kind)  # type: ignore[arg-type]
             for name in names:
                 object.__setattr__(instance, name, values.pop(name))
             getattr(instance, "__dict__", {}).update(values)

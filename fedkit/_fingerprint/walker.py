@@ -19,7 +19,6 @@ from typing import Any, ClassVar, NamedTuple
 
 import cloudpickle  # type: ignore[import-untyped]
 import numpy as np
-from numpy.typing import NDArray
 
 from fedkit._fingerprint.code import (
     PYTHON,
@@ -64,7 +63,7 @@ class Part(NamedTuple):
     versions: Versions = _ALWAYS
 
 
-def digest(*arrays: NDArray[Any]) -> str:
+def digest(*arrays: np.ndarray) -> str:
     """A short text that changes if any of the arrays does."""
     hasher = sha256()
     for array in arrays:
@@ -112,7 +111,7 @@ class Walker:
             return found
         return self._done[id(value)][1]
 
-    def _first_visit(self, value: Any) -> Entries:
+    def _first_visit(self, value: object) -> Entries:
         kind = type(value)
         if id(value) in _AMBIENT:
             return _text(kind.__name__)
@@ -133,7 +132,7 @@ class Walker:
             return f"bytes {sha256(value).hexdigest()}"
         return repr(value).removesuffix(".0") if isinstance(value, float) and not self._exact else repr(value)
 
-    def _container(self, value: Any) -> Entries:
+    def _container(self, value: Iterable[object]) -> Entries:
         """One text for all of it, and digests of what that text leaves out."""
         rest: Entries = {}
 
@@ -252,7 +251,7 @@ def _folded(entries: Entries) -> Entries:
     return {("", v): group[0][1] if UNREADABLE in v else hashed(group, 16) for v, group in groups.items()}
 
 
-def _data_text(value: Any, walker: Walker) -> str | None:
+def _data_text(value: object, walker: Walker) -> str | None:
     if isinstance(value, Enum | float | int | str):
         return repr(value).removesuffix(".0")
     if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
@@ -309,7 +308,7 @@ def _read_by(function: FunctionType) -> list[Part]:
     return [Part(*item) for item in [*globals_of(function).items(), *variables_of(function).items()]]
 
 
-def _members(kind: type) -> Iterator[tuple[str, Any]]:
+def _members(kind: type) -> Iterator[tuple[str, object]]:
     """What the user wrote in this class and its bases, with properties and static methods as their functions."""
     for base in (base for base in kind.__mro__ if is_own(base.__module__)):
         for name, member in sorted(vars(base).items()):

@@ -10,12 +10,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
-from numpy.typing import NDArray
 
 from fedkit.checkpoint import index_table
 from fedkit.checkpoint._internals import formats
@@ -60,7 +58,7 @@ class Bundle(Files):
             raise DamagedCheckpointError(f"The object graph of {self.source} is malformed: {error!r}") from error
         return Graph(nodes, self.tensors, "object-based", slots, self.sizes, str(self.source))
 
-    def load(self, key: str) -> NDArray[Any]:
+    def load(self, key: str) -> np.ndarray:
         """A value, checked against its checksum."""
         if self.tensors[key].dtype == "variant":
             raise CheckpointError(f"{key} is a variant, such as an iterator's state, and cannot be read as an array.")

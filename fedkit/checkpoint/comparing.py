@@ -5,10 +5,9 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedkit._disk.files import StrPath
 from fedkit.checkpoint.display import Report, Row, tally
@@ -86,7 +85,7 @@ class Diff(Report):
                 differing = "" if change.differing is None else f"{change.differing:,}"
                 yield (change.path or "(root)", change.status, " -> ".join(holds), differing, *sizes)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         """Plain data. JSON has no NaN or infinity, so such sizes become None."""
         changes = []
         for change in self.changes:
@@ -180,7 +179,7 @@ def _compare(change: Change, files_a: Files, key_a: str, files_b: Files, key_b: 
         change.status = "retyped" if len(dtypes) > 1 else "changed" if change.differing else "same"
 
 
-def _elements(files: Files, key: str) -> NDArray[Any]:
+def _elements(files: Files, key: str) -> np.ndarray:
     """A hash table is written in no set order, so its rows are put in that of its keys."""
     values = files.load(key)
     keys = re.sub(r"(/\.ATTRIBUTES/.*)-(keys|values)$", r"\1-keys", key)
@@ -192,7 +191,7 @@ def _elements(files: Files, key: str) -> NDArray[Any]:
 
 
 @np.errstate(all="ignore")
-def _measure(change: Change, a: NDArray[Any], b: NDArray[Any]) -> None:
+def _measure(change: Change, a: np.ndarray, b: np.ndarray) -> None:
     if a.dtype.kind in "OS" or a.dtype.names:
         change.differing = int(np.count_nonzero(a != b))
         return

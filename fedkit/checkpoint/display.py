@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any
 
 from fedkit._html import render_for_notebook
 
@@ -28,7 +27,7 @@ class Report(ABC):
         """The rows that matter or, with `everything`, the dull ones too."""
 
     @abstractmethod
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         """Plain data, ready for `json.dumps`."""
 
     def text(self, limit: int | None = None, everything: bool = False) -> str:

@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from numpy.typing import NDArray
+import numpy as np
 
 from fedkit.checkpoint.graph import Graph, Tensor
 from fedkit.errors import DamagedCheckpointError
@@ -25,7 +25,7 @@ class Files(ABC):
     def graph(self) -> Graph: ...
 
     @abstractmethod
-    def load(self, key: str) -> NDArray[Any]: ...
+    def load(self, key: str) -> np.ndarray: ...
 
     @abstractmethod
     def close(self) -> None:

@@ -18,6 +18,8 @@ VOCABULARY, BOUNDARIES = "vocabulary", "boundaries"
 """The edges from a Keras layer to what it learned in `adapt`."""
 _DEEPEST_INDENT = 30
 
+type LiveObject = Any
+"""Whatever TensorFlow can save: a variable, a table, a layer, an optimizer or one of the user's own."""
 type Format = Literal["object-based", "name-based", "keras", "live"]
 
 
@@ -113,7 +115,7 @@ class Graph(Report):
     """Each stored key's size in bytes."""
     source: str = ""
     """The prefix or file that was read."""
-    objects: Sequence[Any] = field(default=(), compare=False)
+    objects: Sequence[LiveObject] = field(default=(), compare=False)
     """In a live graph, the object behind each node."""
     layers: dict[int, str] = field(default_factory=dict, compare=False)
     """The nodes that are known to be Keras layers or optimizers, each with its class's `snake_case` if that is too."""
@@ -260,7 +262,7 @@ class Graph(Report):
                 stack += [parent] if (parent := self.nodes[id].parent) is not None else []
         return found
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         return {
             "source": self.source,
             "format": self.format,

@@ -15,11 +15,13 @@ from typing import IO, Any
 import h5py
 import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
 
 from fedkit.checkpoint.files import Files, refuse_lfs_pointer
 from fedkit.checkpoint.graph import BOUNDARIES, VARIABLE, VOCABULARY, Graph, Tensor, naturally, snake_case
 from fedkit.errors import CheckpointError, DamagedCheckpointError
+
+type Config = dict[str, Any]
+"""The arguments of a layer's constructor, as JSON."""
 
 SUFFIXES = (".keras", ".h5", ".hdf5", ".weights.json")
 _READ_ERRORS = (OSError, LookupError, TypeError, ValueError, RuntimeError, EOFError, MemoryError, zlib.error)
@@ -56,7 +58,7 @@ class KerasFile(Files):
                 graph.layers[node.id] = ""
         return graph
 
-    def load(self, key: str) -> NDArray[Any]:
+    def load(self, key: str) -> np.ndarray:
         if key in self._adapted:
             return np.asarray(self._adapted[key], object)
         data = self._datasets[key]
@@ -122,7 +124,7 @@ class KerasFile(Files):
                 tokens = re.split(r"\r?\n", file.read_bytes().decode(errors="surrogateescape"))
                 self._adapted[f"{layer}/{VOCABULARY}".lstrip("/")] = json.dumps(tokens).encode()
 
-    def _read_config(self, layer: str, config: dict[str, Any]) -> None:
+    def _read_config(self, layer: str, config: Config) -> None:
         self._layers[layer] = self._layers.get(layer) or str(config.get("name", ""))
         self._order[layer] = len(self._order)
         if config.get("bin_boundaries") is not None:
@@ -187,12 +189,12 @@ def _prefixes(key: str) -> list[str]:
     return [key[: slash.start()] for slash in re.finditer("/|$", key)]
 
 
-def _listed(value: list[Any] | dict[str, Any]) -> list[Any]:
+def _listed(value: list[float | str] | Config) -> list[float | str]:
     """A config wraps a tuple or an array in a dict."""
     return value["config"]["value"] if isinstance(value, dict) else value
 
 
-def _with_special_tokens(config: dict[str, Any]) -> list[str]:
+def _with_special_tokens(config: Config) -> list[str]:
     """A vocabulary that was given to a constructor, as `get_vocabulary` returns it."""
     mask, unknown = config.get("mask_token", ""), config.get("oov_token", "[UNK]")
     special = [mask] if mask is not None and config.get("output_mode") == "int" else []

@@ -103,5 +103,5 @@ def _existing(path: Path) -> Path:
     return path
 
 
-def _checksum(content: dict[str, Any]) -> int:
+def _checksum(content: dict[str, object]) -> int:
     return zlib.crc32(json.dumps(content).encode())

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from fedkit.checkpoint.display import Report, Row, tally
-from fedkit.checkpoint.graph import Graph
+from fedkit.checkpoint.graph import Graph, LiveObject
 
 Status = Literal[
     "loaded",
@@ -58,12 +58,12 @@ class Plan(Report):
     columns = ("path", "outcome", "why")
 
     @property
-    def loaded(self) -> list[Any]:
+    def loaded(self) -> list[LiveObject]:
         """The live variables that get a saved value, be it the right one or a "misplaced" one."""
         return self._variables(loaded=True)
 
     @property
-    def untouched(self) -> list[Any]:
+    def untouched(self) -> list[LiveObject]:
         """All the other live variables, whatever the reason."""
         return self._variables(loaded=False)
 
@@ -77,7 +77,7 @@ class Plan(Report):
         """Whether `restore` or `repair` would go ahead."""
         return not self.problems
 
-    def _variables(self, loaded: bool) -> list[Any]:
+    def _variables(self, loaded: bool) -> list[LiveObject]:
         return [
             self.live.objects[outcome.live]
             for outcome in self.outcomes
@@ -94,7 +94,7 @@ class Plan(Report):
             if everything or self.is_repair or outcome.status != "loaded" or outcome.fix:
                 yield (outcome.path or "(root)", outcome.status, f"{outcome.reason} {outcome.fix}".strip())
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         return {
             "ok": self.ok,
             "advice": self.advice,

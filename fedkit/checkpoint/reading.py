@@ -3,9 +3,8 @@
 import os
 import re
 from pathlib import Path
-from typing import Any
 
-from numpy.typing import NDArray
+import numpy as np
 
 from fedkit._disk.files import StrPath
 from fedkit.checkpoint.files import MOST_NAMED, Files
@@ -25,7 +24,7 @@ def read(path: StrPath) -> Graph:
         return files.graph()
 
 
-def load(path: StrPath, key: str) -> NDArray[Any]:
+def load(path: StrPath, key: str) -> np.ndarray:
     """The value stored under one of `read(path).tensors`."""
     with open_checkpoint(path) as files:
         if key not in files.tensors:

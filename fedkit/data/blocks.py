@@ -3,11 +3,9 @@
 import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import Any
 
 import numpy as np
 import optree
-from numpy.typing import NDArray
 
 from fedkit.data.examples import Examples
 
@@ -15,13 +13,13 @@ from fedkit.data.examples import Examples
 _ALIGNMENT = 64
 
 
-def block_of(arrays: Sequence[NDArray[Any]], dtype: np.dtype[Any]) -> NDArray[Any]:
+def block_of(arrays: Sequence[np.ndarray], dtype: np.dtype) -> np.ndarray:
     """The arrays joined. Nothing is copied if they are the pieces of a block already."""
     if dtype.hasobject:
         return np.concatenate(arrays).astype(object, copy=False)
     shape = (sum(map(len, arrays)), *arrays[0].shape[1:])
-    if _are_pieces(arrays, dtype):
-        return np.ndarray(shape, dtype, arrays[0].base, _address(arrays[0]) - _address(arrays[0].base))
+    if (memory := _shared_memory(arrays, dtype)) is not None:
+        return np.ndarray(shape, dtype, memory, _address(arrays[0]) - _address(memory))
     memory = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
     block = np.ndarray(shape, dtype, memory, -_address(memory) % _ALIGNMENT)
     np.concatenate(arrays, out=block, casting="unsafe")
@@ -32,7 +30,7 @@ def block_of(arrays: Sequence[NDArray[Any]], dtype: np.dtype[Any]) -> NDArray[An
 def in_blocks(parts: Sequence[Examples]) -> list[Examples]:
     """The same parts, as pieces of one block for each of their arrays."""
 
-    def pieces(arrays: Sequence[NDArray[Any]]) -> Sequence[NDArray[Any]]:
+    def pieces(arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         if any(array.dtype != arrays[0].dtype for array in arrays):
             return [array.copy() for array in arrays]
         block = block_of(arrays, arrays[0].dtype)
@@ -42,16 +40,18 @@ def in_blocks(parts: Sequence[Examples]) -> list[Examples]:
     return list(map(optree.tree_structure(parts[0]).unflatten, zip(*columns, strict=True)))
 
 
-def _are_pieces(arrays: Sequence[NDArray[Any]], dtype: np.dtype[Any]) -> bool:
+def _shared_memory(arrays: Sequence[np.ndarray], dtype: np.dtype) -> np.ndarray | None:
+    """The memory of a block, if the arrays lie side by side in one."""
     memory = arrays[0].base
     if type(memory) is not np.ndarray or memory.flags.writeable or not (memory.flags.owndata and memory.ndim == 1):
-        return False
+        return None
     places = accumulate((array.nbytes for array in arrays), initial=_address(arrays[0]))
-    return _address(arrays[0]) % _ALIGNMENT == 0 and all(
+    are_pieces = _address(arrays[0]) % _ALIGNMENT == 0 and all(
         array.base is memory and array.dtype == dtype and array.flags.c_contiguous and _address(array) == place
         for array, place in zip(arrays, places, strict=False)
     )
+    return memory if are_pieces else None
 
 
-def _address(array: Any) -> int:
+def _address(array: np.ndarray) -> int:
     return array.ctypes.data

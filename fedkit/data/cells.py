@@ -2,11 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Number, Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -55,7 +55,7 @@ class Cells:
     """A column's distinct `values` and each row's position among them, which is -1 where it is missing."""
 
     codes: Indices
-    values: list[Any]
+    values: list[Hashable]
 
     @classmethod
     def of(cls, column: pd.Series, missing: Sequence[object]) -> Self:
@@ -86,9 +86,9 @@ class Cells:
         order = sorted(range(len(self.values)), key=lambda i: _sort_key(self.values[i]))
         return replace(self, codes=np.append(np.argsort(order), -1)[self.codes], values=[self.values[i] for i in order])
 
-    def respellings(self) -> dict[Any, Any]:
+    def respellings(self) -> dict[Hashable, Hashable]:
         """Maps "YES" and "yes." to "yes", if that is the commonest of them."""
-        commonest: dict[str, Any] = {}
+        commonest: dict[str, Hashable] = {}
         values = (self.values[i] for i in np.argsort(-self.counts, kind="stable"))
         usual = {value: commonest.setdefault(plain(value).rstrip("."), value) for value in values}
         return {value: spelling for value, spelling in usual.items() if value != spelling}

@@ -17,6 +17,9 @@ from fedkit.data.federated import ColumnNote
 from fedkit.data.names import plain
 from fedkit.errors import DataError
 
+type Relabel = Callable[[Any], Hashable]
+"""From a label as it is written to the one that is learned."""
+
 _MOST_CATEGORIES = 200
 _MOST_NUMBERS_AS_CLASSES = 20
 _FEWEST_ROWS_TO_JUDGE = 20
@@ -29,7 +32,7 @@ class Features(NamedTuple):
 
     note: ColumnNote
     names: Sequence[str] = ()
-    values: Sequence[NDArray[Any]] = ()
+    values: Sequence[np.ndarray] = ()
 
 
 class Labels(NamedTuple):
@@ -93,9 +96,7 @@ class Column:
         return f"Column {self.name!r} in {self.place(row)}"
 
 
-def encode_label(
-    column: Column, regression: bool | None, relabel: Callable[[Any], Hashable] | None, *, alone: bool
-) -> Labels:
+def encode_label(column: Column, regression: bool | None, relabel: Relabel | None, *, alone: bool) -> Labels:
     """No label may be missing. Unless the column is predicted `alone`, its numbers are amounts by default."""
     as_written = regression is False or (relabel is not None and not regression)
     numbers, merged = None if as_written and _has_text(column) else _label_numbers(column), ""

@@ -79,7 +79,7 @@ def join(parts: Sequence[Examples]) -> Examples:
     return optree.tree_map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
-def class_labels(y: Arrays) -> NDArray[Any] | None:
+def class_labels(y: Arrays) -> np.ndarray | None:
     """One label for each example, if `y` holds whole numbers, text or one-hot rows."""
     if not isinstance(y, np.ndarray):
         return None
@@ -101,7 +101,7 @@ def row_shapes(examples: Examples) -> tuple[object, ...]:
     return optree.tree_map(lambda array: str(array.shape[1:]), examples)
 
 
-def _weights(owner: str, given: NDArray[Any]) -> NDArray[np.floating]:
+def _weights(owner: str, given: np.ndarray) -> NDArray[np.floating]:
     try:
         weights = given if given.dtype.kind == "f" else given.astype(np.float32, casting="same_kind")
     except TypeError as error:

@@ -1,15 +1,14 @@
 """From a table to clients' examples: who owns each row, which rows are held out, and which columns are used."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from fedkit._runtime import machine
 from fedkit.data.cells import Cells
-from fedkit.data.columns import ID_NAME, Column, Features, encode_feature, encode_label
+from fedkit.data.columns import ID_NAME, Column, Features, Relabel, encode_feature, encode_label
 from fedkit.data.examples import Arrays, Indices, Mask
 from fedkit.data.federated import ColumnNote, FederatedData, Preparation, held_out_mask
 from fedkit.data.names import plain, several
@@ -39,7 +38,7 @@ class Recipe:
     categorical: Sequence[Hashable] = ()
     missing: Sequence[object] | Mapping[Hashable, object] = ()
     regression: bool | None = None
-    relabel: Callable[[Any], Hashable] | None = None
+    relabel: Relabel | None = None
     group: Hashable | None = None
 
     def __post_init__(self) -> None:

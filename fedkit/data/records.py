@@ -51,7 +51,7 @@ class Records:
         cells = Cells.of(self["client"], ("",))
         self.refuse(cells.codes < 0, "client", "a client's id")
         whole = [_whole(client) for client in cells.values]
-        return (cells if None in whole else Cells(cells.codes, whole).renamed(whole)).sorted()
+        return (cells if None in whole else cells.renamed(whole)).sorted()
 
     def numbers(self, name: Hashable, *, gaps: bool = False) -> NDArray[np.float64]:
         """With NaN for an empty cell, if there may be `gaps`."""

@@ -1,12 +1,13 @@
 """Clients from a table: text files or a DataFrame."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
 import pandas as pd
 
 from fedkit._disk.files import StrPath
+from fedkit.data.columns import Relabel
 from fedkit.data.delimited import Reader
 from fedkit.data.federated import FederatedData
 from fedkit.data.files import find_files
@@ -80,7 +81,7 @@ def from_frame(
     categorical: Sequence[Hashable] = (),
     missing: Sequence[object] | Mapping[Hashable, object] = (),
     regression: bool | None = None,
-    relabel: Callable[[Any], Hashable] | None = None,
+    relabel: Relabel | None = None,
     group: Hashable | None = None,
 ) -> FederatedData:
     """Make clients from a table, with features that a model can take as they are.

@@ -1,12 +1,15 @@
 """A finite `tf.data.Dataset` of (x, y) or (x, y, sample_weight), read once into arrays."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import optree
 
 from fedkit._runtime import machine
 from fedkit.errors import DataError
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 _INFINITE = -1
 _MOST_BATCHES = 1_000_000
@@ -17,7 +20,7 @@ def is_tf_dataset(thing: object) -> bool:
     return hasattr(thing, "element_spec") and hasattr(thing, "as_numpy_iterator")
 
 
-def read_tf_dataset(dataset: Any, owner: str) -> tuple[Any, ...]:
+def read_tf_dataset(dataset: tf.data.Dataset, owner: str) -> tuple[object, ...]:
     """All examples, whether or not they come in batches. `owner` names the data set in errors."""
     import tensorflow as tf
 

@@ -31,7 +31,7 @@ class ReleaseManager(ABC):
     async def flush(self) -> None:  # noqa: B027
         """Return once everything released is on disk."""
 
-    async def check_next(self, key: Any) -> None:  # noqa: B027
+    async def check_next(self, key: int) -> None:  # noqa: B027
         """Raise a HistoryError if a run that is at `key` cannot be the run held here."""
 
 

@@ -10,7 +10,6 @@ from functools import partial
 from heapq import merge
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ from fedkit.release.files import NO_KEY, RowReleaseManager
 _warn = logging.getLogger("fedkit.release").warning
 
 
-def spreadsheet_cell(value: Any) -> str:
+def spreadsheet_cell(value: object) -> str:
     """A value as the text of a CSV cell. Text that a spreadsheet would run as a formula gains an apostrophe.
 
     >>> spreadsheet_cell("=1+1"), spreadsheet_cell(-2.5), spreadsheet_cell(None), spreadsheet_cell(np.eye(2))
@@ -97,7 +96,7 @@ class CSVFileReleaseManager(RowReleaseManager[str]):
     def _held_at(self) -> Path:
         return self._file
 
-    def _cells(self, name: str, leaf: Any) -> Row:
+    def _cells(self, name: str, leaf: object) -> Row:
         column, cell = spreadsheet_cell(name.strip()), spreadsheet_cell(leaf)
         return {f"value/{column}" if column == self._key_column else column: cell} if cell else {}
 

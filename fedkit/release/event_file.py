@@ -9,7 +9,6 @@ from heapq import merge
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,7 +52,7 @@ class TensorBoardReleaseManager(RowReleaseManager[bytes]):
         if self._seen is None and not self._is_ours and any(self.path.glob("*tfevents*")):
             raise HistoryError(f"{self.path} holds another program's TensorBoard run. Choose another folder.")
 
-    def _cells(self, name: str, leaf: Any) -> Row:
+    def _cells(self, name: str, leaf: object) -> Row:
         return {value.tag: value.SerializeToString() for value in _summaries(name, leaf)}
 
     def _append(self, key: int, row: Row, earlier: Row) -> bool:
@@ -123,7 +122,7 @@ def _summary_records(path: Path) -> Iterator[tuple[int, Event, bytes]]:
                 yield event.step, event, header + rest
 
 
-def _summaries(tag: str, leaf: Any) -> Iterator[Summary.Value]:
+def _summaries(tag: str, leaf: object) -> Iterator[Summary.Value]:
     if isinstance(leaf, (float, int)):
         yield Summary.Value(tag=tag, simple_value=float(leaf))
         return

@@ -5,12 +5,11 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
 
 from fedkit._disk.files import disk_fault, sync, writing_to
 from fedkit.errors import HistoryError, ReleaseError
 from fedkit.release.base import ReleaseManager, whole_key
-from fedkit.release.nests import flat_name, leaves, merged
+from fedkit.release.nests import Nest, flat_name, leaves, merged
 from fedkit.release.receipts import Receipts
 from fedkit.release.values import PLAIN, is_lasting, materialize_value, snapshot, without_model
 
@@ -28,12 +27,12 @@ class FileReleaseManager[Cell](ReleaseManager):
         self.receipts: Receipts | None = None
         """Of the logged simulation that is running. The manager then touches nothing that they do not cover."""
         self._checked_against: Receipts | None = None
-        self._unwritten: deque[tuple[Any, int]] = deque()
+        self._unwritten: deque[tuple[Nest, int]] = deque()
         self._last_key = NO_KEY
         self._is_ours = False  # Whether the last key is known to be this manager's.
         self._seen: object = object()
 
-    async def release(self, value: Any, key: int) -> None:
+    async def release(self, value: Nest, key: int) -> None:
         self._unwritten.append((snapshot(await materialize_value(value)), whole_key(key)))
         try:
             self._write_backlog()
@@ -68,7 +67,7 @@ class FileReleaseManager[Cell](ReleaseManager):
     def rows(self) -> Iterator[tuple[int, dict[str, Cell]]]:
         """What is on disk: each key, with the cells that tell its release from any other."""
 
-    def row(self, value: Any) -> dict[str, Cell]:
+    def row(self, value: Nest) -> dict[str, Cell]:
         """A nest of plain leaves as `rows` would give it."""
         row: dict[str, Cell] = {}
         for path, leaf in leaves(value):
@@ -117,11 +116,11 @@ class FileReleaseManager[Cell](ReleaseManager):
         self._last_key, self._is_ours, self._seen = key, True, self._stamp()
 
     @abstractmethod
-    def _cells(self, name: str, leaf: Any) -> dict[str, Cell]:
+    def _cells(self, name: str, leaf: object) -> dict[str, Cell]:
         """One leaf as it is stored."""
 
     @abstractmethod
-    def _write(self, value: Any, key: int) -> None:
+    def _write(self, value: Nest, key: int) -> None:
         """Store a value under the last key or a later one."""
 
     @abstractmethod
@@ -150,10 +149,10 @@ class RowReleaseManager[Cell](FileReleaseManager[Cell]):
         self._ends_cleanly = False  # Whether the file ends just as this manager would end it.
         self._needs_sync = False
 
-    async def release(self, value: Any, key: int) -> None:
+    async def release(self, value: Nest, key: int) -> None:
         await super().release(without_model(value), key)
 
-    async def insert(self, value: Any, key: int) -> None:
+    async def insert(self, value: Nest, key: int) -> None:
         """Add to the run on disk under any key, such as the score of an earlier step. This rewrites the file."""
         row = self.row(snapshot(await materialize_value(value)))
         self._write_backlog()
@@ -169,7 +168,7 @@ class RowReleaseManager[Cell](FileReleaseManager[Cell]):
                 self._sync()
         self._needs_sync = False
 
-    def _write(self, value: Any, key: int) -> None:
+    def _write(self, value: Nest, key: int) -> None:
         earlier = self._last_row if key == self._last_key else {}
         row = merged(earlier, self.row(value), key)
         if key == self._last_key and row == earlier:

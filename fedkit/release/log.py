@@ -1,12 +1,11 @@
 """Write releases to Python's logging."""
 
 import logging
-from typing import Any
 
 import numpy as np
 
 from fedkit.release.base import ReleaseManager
-from fedkit.release.nests import map_leaves
+from fedkit.release.nests import Nest, map_leaves
 from fedkit.release.values import materialize_value, snapshot, without_model
 
 
@@ -19,7 +18,7 @@ class LoggingReleaseManager(ReleaseManager):
         if self._logger.level == logging.NOTSET:
             self._logger.setLevel(logging.INFO)
 
-    async def release(self, value: Any, key: Any = None) -> None:
+    async def release(self, value: Nest, key: object = None) -> None:
         value = snapshot(await materialize_value(without_model(value)))
         value = map_leaves(lambda _, leaf: leaf.item() if isinstance(leaf, np.generic) else leaf, value)
         self._logger.info("Releasing %r%s", value, "" if key is None else f" under key {key}")

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from fedkit.release.base import ReleaseManager, whole_key
-from fedkit.release.nests import map_leaves, merged
+from fedkit.release.nests import Nest, map_leaves, merged
 from fedkit.release.values import is_array, is_reference, materialize_value, snapshot, without_model
 
 
@@ -19,9 +19,9 @@ class MemoryReleaseManager(ReleaseManager):
 
     def __init__(self, *, keep_model: bool = False) -> None:
         self.keep_model = keep_model
-        self._values: dict[Hashable, Any] = {}
+        self._values: dict[Hashable, Nest] = {}
 
-    async def release(self, value: Any, key: Hashable) -> None:
+    async def release(self, value: Nest, key: Hashable) -> None:
         # What a reference gives is made for the occasion, so only its arrays need a copy.
         value = map_leaves(_own_copy, value if self.keep_model else without_model(value))
         value = snapshot(await materialize_value(value))
@@ -36,5 +36,5 @@ class MemoryReleaseManager(ReleaseManager):
         return OrderedDict((key, snapshot(value)) for key, value in list(self._values.items()))
 
 
-def _own_copy(_: object, leaf: Any) -> Any:
+def _own_copy(_: object, leaf: object) -> object:
     return leaf if is_array(leaf) or is_reference(leaf) else copy.deepcopy(leaf)

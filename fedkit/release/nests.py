@@ -8,12 +8,14 @@ import numpy as np
 
 from fedkit.errors import HistoryError, ReleaseError
 
+type Nest = object
+"""A leaf, such as a number, an array or a model, or a mapping, list or tuple of nests."""
 type LeafPath = tuple[Hashable, ...]
 OMIT = object()
 _DEEPEST = 100
 
 
-def map_leaves(function: Callable[[LeafPath, Any], Any], nest: Any, path: LeafPath = ()) -> Any:
+def map_leaves(function: Callable[[LeafPath, object], object], nest: Nest, path: LeafPath = ()) -> Any:
     """The same nest with each leaf replaced by `function(path, leaf)`, or left out where that gives OMIT."""
     if not isinstance(nest, (list, tuple, Mapping)):
         return function(path, nest)
@@ -31,9 +33,9 @@ def map_leaves(function: Callable[[LeafPath, Any], Any], nest: Any, path: LeafPa
     return list(kept.values()) if isinstance(nest, list) else tuple(kept.values())
 
 
-def leaves(nest: Any) -> list[tuple[LeafPath, Any]]:
+def leaves(nest: Nest) -> list[tuple[LeafPath, object]]:
     """Each leaf with its path, in order."""
-    found: list[tuple[LeafPath, Any]] = []
+    found: list[tuple[LeafPath, object]] = []
     map_leaves(lambda path, leaf: found.append((path, leaf)), nest)
     return found
 
@@ -42,7 +44,7 @@ def flat_name(path: LeafPath) -> str:
     return "/".join(map(str, path)) or "value"
 
 
-def merged(old: Any, new: Any, key: Any, path: LeafPath = ()) -> Any:
+def merged(old: Nest, new: Nest, key: Hashable, path: LeafPath = ()) -> Any:
     """Two releases under one key as one. The second may add names and repeat values, but change none."""
     if isinstance(old, Mapping) and isinstance(new, Mapping):
         both = {name: merged(old[name], new[name], key, (*path, name)) for name in new if name in old}

@@ -7,12 +7,12 @@ import threading
 from collections import deque
 from concurrent.futures import Future
 from functools import cache
-from typing import Any
 
 from fedkit.errors import HistoryError as HistoryError
 from fedkit.errors import ReleaseError as ReleaseError
 from fedkit.errors import check_count
 from fedkit.release.base import Managers, as_managers, call
+from fedkit.release.nests import Nest
 from fedkit.release.values import is_lasting, shareable, snapshot
 
 _THREAD_NAME = "fedkit-release"
@@ -46,13 +46,13 @@ class Releaser:
         self._has_begun = False
         self._holds_another_run: dict[int, HistoryError] = {}
 
-    def release(self, value: Any, key: Any) -> None:
+    def release(self, value: Nest, key: object) -> None:
         """Queue a copy of `value` as it is now. If a leaf cannot be copied, such as a live model, wait instead."""
         if self.managers:
             value = shareable(snapshot(value))
             self._submit("release", value, key, leave=self._backlog if is_lasting(value) else 0)
 
-    def insert(self, value: Any, key: int) -> None:
+    def insert(self, value: Nest, key: int) -> None:
         """Have the CSV and TensorBoard managers add `value` under any key, also an earlier one, and wait for that."""
         self._submit("insert", value, key)
 

@@ -19,7 +19,7 @@ from fedkit._disk.files import StrPath, folder_path, new_folder, remove_folder
 from fedkit.errors import HistoryError, ReleaseError, SettingError
 from fedkit.release.base import whole_key
 from fedkit.release.files import NO_KEY, FileReleaseManager
-from fedkit.release.nests import merged
+from fedkit.release.nests import Nest, merged
 
 _OUTLINE = "fedkit_value.json"
 # Random text that a run's receipts can name, so that a resume need not read every model.
@@ -62,10 +62,10 @@ class SavedModelFileReleaseManager(FileReleaseManager[str]):
                     numbers = _decode(json.loads((part / _OUTLINE).read_bytes()), None)
                     yield key, self.row(numbers)
 
-    def _cells(self, name: str, leaf: Any) -> dict[str, str]:
+    def _cells(self, name: str, leaf: object) -> dict[str, str]:
         return {} if leaf is None else {name: str(leaf)}
 
-    def _write(self, value: Any, key: int) -> None:
+    def _write(self, value: Nest, key: int) -> None:
         folder, token = self._folder(key), uuid.uuid4().hex
         if key == self._last_key:
             merged(self._value(key), value, key)
@@ -81,7 +81,7 @@ class SavedModelFileReleaseManager(FileReleaseManager[str]):
         finally:
             self._seen = self._stamp()  # A failed draft is no sign of another writer.
 
-    def _value(self, key: int) -> Any:
+    def _value(self, key: int) -> Nest:
         if not (parts := self._parts(key)):
             raise ReleaseError(f"{self.path} has no release under key {key}. Its last keys are {self.keys()[-10:]}.")
         value, *additions = (_decode(json.loads((part / _OUTLINE).read_bytes()), part) for part in parts)
@@ -110,7 +110,7 @@ class SavedModelFileReleaseManager(FileReleaseManager[str]):
         shutil.rmtree(self._draft, ignore_errors=True)  # What a kill left.
 
 
-def _encode(part: Any, folder: Path, numbers: count[int]) -> Any:
+def _encode(part: Any, folder: Path, numbers: count[int]) -> object:
     """A nest as JSON, in which [kind, ...] stands for what JSON lacks. Arrays and models go to files."""
     if isinstance(part, np.ndarray | np.generic) and not part.dtype.hasobject:
         name = f"array_{next(numbers)}.npy"

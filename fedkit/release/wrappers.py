@@ -4,11 +4,10 @@ import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from time import monotonic
-from typing import Any
 
 from fedkit.errors import SettingError, check_count
 from fedkit.release.base import Manager, Managers, ReleaseManager, as_managers, call, whole_key
-from fedkit.release.nests import OMIT, LeafPath, map_leaves
+from fedkit.release.nests import OMIT, LeafPath, Nest, map_leaves
 from fedkit.release.values import shareable
 
 
@@ -18,7 +17,7 @@ class GroupingReleaseManager(ReleaseManager):
     def __init__(self, release_managers: Managers) -> None:
         self.managers = as_managers(release_managers)
 
-    async def release(self, value: Any, key: Any) -> None:
+    async def release(self, value: Nest, key: object) -> None:
         await self._each("release", shareable(value), key)
 
     async def rewind(self, key: int | None) -> None:
@@ -27,7 +26,7 @@ class GroupingReleaseManager(ReleaseManager):
     async def flush(self) -> None:
         await self._each("flush")
 
-    async def check_next(self, key: Any) -> None:
+    async def check_next(self, key: object) -> None:
         await self._each("check_next", key)
 
     async def _each(self, method: str, *arguments: object) -> None:
@@ -49,7 +48,7 @@ class FilteringReleaseManager(GroupingReleaseManager):
         super().__init__(release_manager)
         self.filter_fn = filter_fn
 
-    async def release(self, value: Any, key: Any) -> None:
+    async def release(self, value: Nest, key: object) -> None:
         kept = map_leaves(lambda path, leaf: leaf if self.filter_fn(path) else OMIT, value)
         await (self.check_next(key) if kept is OMIT else super().release(kept, key))
 
@@ -69,12 +68,12 @@ class PeriodicReleaseManager(GroupingReleaseManager):
         super().__init__(release_manager)
         self.periodicity = periodicity
         self._released_at = monotonic()
-        self._verdict: tuple[Any, bool] | None = None
+        self._verdict: tuple[object, bool] | None = None
 
-    async def release(self, value: Any, key: int) -> None:
+    async def release(self, value: Nest, key: object) -> None:
         await (super().release(value, key) if self._is_due(key) else self.check_next(key))
 
-    def _is_due(self, key: int) -> bool:
+    def _is_due(self, key: object) -> bool:
         if not isinstance(self.periodicity, timedelta):
             return whole_key(key) % self.periodicity == 0
         if self._verdict is None or self._verdict[0] != key:  # The parts of one row stay together.
@@ -91,7 +90,7 @@ class DelayedReleaseManager(GroupingReleaseManager):
         super().__init__(release_manager)
         self.delay = delay
 
-    async def release(self, value: Any, key: int) -> None:
+    async def release(self, value: Nest, key: object) -> None:
         await (self.check_next(key) if whole_key(key) < self.delay else super().release(value, key))
 
 

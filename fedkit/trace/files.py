@@ -6,16 +6,14 @@ import zlib
 from collections.abc import Hashable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.lib.recfunctions import repack_fields
-from numpy.typing import NDArray
 
 from fedkit._disk.files import StrPath, append, folder_path, patiently, sync, write_atomically, writing_to
 from fedkit.errors import RunError
 from fedkit.jobs import read_only
-from fedkit.trace.rows import JOB_COLUMNS, Record, Table
+from fedkit.trace.rows import JOB_COLUMNS, Fields, Record, Table
 
 FORMAT = 2
 MARKER = "run.json"
@@ -81,7 +79,7 @@ class TraceFiles:
             found["header"],
         )
 
-    def read(self, position: bytes | None = None) -> dict[str, Any]:
+    def read(self, position: bytes | None = None) -> Fields:
         """The fields of the `Trace` up to `position`; by default, up to its end."""
         check_format(self.folder.parent)
         if position is None and not self.end.is_file():
@@ -131,7 +129,7 @@ def _check_version(folder: Path, version: int) -> None:
         raise RunError(f"{folder} has format {version}, and this fedkit reads up to {FORMAT}. Upgrade fedkit.")
 
 
-def _rows_from(first: int, trace: Record, table: str) -> NDArray[Any]:
+def _rows_from(first: int, trace: Record, table: str) -> np.ndarray:
     if table == "round_rows":
         return trace.round_rows[first:]
     jobs = trace.job_rows[first:]
@@ -154,5 +152,5 @@ def as_json(client: object) -> object:
     return client if isinstance(client, int | float | str | None) else str(client)
 
 
-def as_id(written: Any) -> Hashable:
+def as_id(written: object) -> Hashable:
     return tuple(map(as_id, written)) if isinstance(written, list) else written

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -155,7 +155,7 @@ class Trace(Record):
         """Whether both runs made the same rounds from the same jobs, bit for bit."""
         return isinstance(other, Trace) and self._content() == other._content()
 
-    def _content(self) -> list[Any]:
+    def _content(self) -> list[object]:
         tables = (self.round_rows, self.job_rows, self.unfinished_rows)
         return [self.time, list(self.client_ids), *((rows.dtype, rows.tobytes()) for rows in tables)]
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,7 @@ from fedkit.data.names import id_text, plain
 from fedkit.data.records import Records
 from fedkit.errors import DataError, SettingError
 from fedkit.jobs import ClientId, Vector, read_only
-from fedkit.trace.rows import JOB_COLUMNS, NO_PEER, OUTCOMES, is_unfinished, packed, running_total
+from fedkit.trace.rows import JOB_COLUMNS, NO_PEER, OUTCOMES, Fields, is_unfinished, packed, running_total
 
 type Given = pd.DataFrame | StrPath | None
 type Rows = NDArray[np.void]
@@ -28,7 +27,7 @@ _MOST_ROUNDS = 20_000_000
 _UNIX_TIME = 1e9
 
 
-def imported(jobs: Given, metrics: Given, clients: Iterable[ClientId] | None) -> dict[str, Any]:
+def imported(jobs: Given, metrics: Given, clients: Iterable[ClientId] | None) -> Fields:
     """See `Trace.from_frames`."""
     if jobs is None and metrics is None:
         raise SettingError("Give a table of jobs, of metrics, or both.")
@@ -122,7 +121,7 @@ def _population(log: Records, clients: Iterable[ClientId] | None, rows: Rows) ->
     return ids, sizes
 
 
-def _rounds_of(rows: Rows, last_scored: int) -> dict[str, NDArray[Any]]:
+def _rounds_of(rows: Rows, last_scored: int) -> dict[str, np.ndarray]:
     """What the jobs tell of each round. It was made when its last update had arrived."""
     applied, into = rows["outcome"] == _APPLIED, rows["version"] + rows["staleness"] + 1
     count = max(last_scored, int(into[applied].max(initial=0)), int(rows["version"].max(initial=0))) + 1

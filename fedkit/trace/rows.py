@@ -9,6 +9,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from fedkit.jobs import ClientId, read_only
 
+type Fields = dict[str, Any]
+"""The fields of a `Record`, by name."""
+
 OUTCOMES = ("applied", "dropped", "late", "stale", "buffered", "running", "unused")
 NO_PEER = -1
 JOB_COLUMNS = np.dtype([
@@ -25,7 +28,7 @@ def metrics_of(row: np.void, evaluate_every: int | None) -> dict[str, float]:
     return dict(zip((row.dtype.names or ())[1:end], row.item()[1:end], strict=True))
 
 
-def packed(columns: Mapping[str, NDArray[Any]]) -> NDArray[np.void]:
+def packed(columns: Mapping[str, np.ndarray]) -> NDArray[np.void]:
     """Columns of one length as rows."""
     rows = np.empty(len(next(iter(columns.values()))), [(name, column.dtype) for name, column in columns.items()])
     for name, column in columns.items():
@@ -61,7 +64,7 @@ class Table:
             table._rows[name][: len(rows)] = rows[name] if name in (rows.dtype.names or ()) else np.nan
         return table
 
-    def append(self, row: tuple[Any, ...]) -> None:
+    def append(self, row: tuple[float, ...]) -> None:
         if self._length == len(self._rows):
             self._rows = np.concatenate([self._rows, np.zeros_like(self._rows)])
         self._rows[self._length] = row

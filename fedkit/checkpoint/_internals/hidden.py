@@ -6,7 +6,6 @@ wrappers first, and TensorFlow does not look inside those, nor inside a set or a
 
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -77,7 +76,7 @@ def _hold(container: object, seen: set[int]) -> Holder:
     return top
 
 
-def _named(container: Any) -> Iterable[tuple[object, object]]:
+def _named(container: Iterable[object] | keras.random.SeedGenerator) -> Iterable[tuple[object, object]]:
     if isinstance(container, keras.random.SeedGenerator):
         return [("state", container.state)]
     if isinstance(container, set | frozenset):

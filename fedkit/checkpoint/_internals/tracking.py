@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -62,6 +61,6 @@ def shadow(thing: Trackable, method: str, replacement: Callable[..., object]) ->
 
 
 def _listing_also(
-    extra: dict[str, Trackable], list_children: Callable[..., dict[str, Trackable]], *args: Any, **kwargs: Any
+    extra: dict[str, Trackable], list_children: Callable[..., dict[str, Trackable]], *args: object, **kwargs: object
 ) -> dict[str, Trackable]:
     return list_children(*args, **kwargs) | extra
