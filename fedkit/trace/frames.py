@@ -17,6 +17,9 @@ from fedkit.trace.rows import NO_PEER, OUTCOMES, ROUND_COLUMNS, Record, running_
 if TYPE_CHECKING:
     import pandas as pd
 
+# An alias is evaluated only on demand, so `Trace.from_frames?` shows its signature without pandas.
+type FrameOrPath = pd.DataFrame | StrPath
+
 _SOURCES = {
     "time": "jobs, or metrics with a column 'time'",
     "bytes": "columns 'bytes_down' and 'bytes_up' in its jobs, or 'bytes' in its metrics",
@@ -36,8 +39,8 @@ class Trace(Record):
     @classmethod
     def from_frames(
         cls,
-        jobs: pd.DataFrame | StrPath | None = None,
-        metrics: pd.DataFrame | StrPath | None = None,
+        jobs: FrameOrPath | None = None,
+        metrics: FrameOrPath | None = None,
         *,
         clients: Iterable[ClientId] | None = None,
         seed: int | None = None,
