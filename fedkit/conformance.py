@@ -19,6 +19,7 @@ from fedkit.protocols.server import Server
 from fedkit.protocols.synchronous import Sync
 from fedkit.randomness import derive
 from fedkit.simulation import Simulation
+from fedkit.snapshot import Snapshot
 from fedkit.strategies import Strategy, Update, Wrapper, as_strategy
 from fedkit.strategies.base import StrategyLike
 from fedkit.tasks.base import Task
@@ -62,8 +63,8 @@ def check_strategy(
 
 
 def _check(protocol: Server, task: Task, network: Network) -> None:
-    def run(strategy: Strategy, rounds: int = _ROUNDS, **settings: Any) -> Simulation:
-        simulation = Simulation(task, replace(protocol, strategy=strategy), network, **settings)
+    def run(strategy: Strategy, rounds: int = _ROUNDS, start: Snapshot | None = None) -> Simulation:
+        simulation = Simulation(task, replace(protocol, strategy=strategy), network, start=start)
         simulation.run(rounds, progress=False)
         return simulation
 
@@ -110,8 +111,8 @@ class _Watched(Wrapper):
             return self.strategy.instruct(client, state)
 
     @contextmanager
-    def _unchanged(self, **inputs: Any) -> Iterator[None]:
-        def packed() -> dict[str, Any]:
+    def _unchanged(self, **inputs: object) -> Iterator[None]:
+        def packed() -> dict[str, object]:
             # Drawing from a generator changes it, which is allowed.
             fixed = optree.tree_map(lambda leaf: None if isinstance(leaf, np.random.Generator) else leaf, inputs)
             return {name: pack({name: value}, self.setting.task.clients) for name, value in fixed.items()}

@@ -1,6 +1,6 @@
 """Run several protocols over the same seeds."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,12 +13,12 @@ from fedkit.tasks.base import Task
 from fedkit.trace import Trace
 
 type TaskMaker = Task | Callable[[int], Task]
-type Tasks = TaskMaker | Mapping[Any, TaskMaker]
+type Tasks[Name] = TaskMaker | Mapping[Name, TaskMaker]
 
 
-def compare(
-    task: Tasks,
-    protocols: Mapping[Any, Protocol] | Sequence[Protocol],
+def compare[Name](
+    task: Tasks[Name],
+    protocols: Mapping[Name, Protocol] | Sequence[Protocol],
     network: Network | None = None,
     *,
     rounds: int | None = None,
@@ -26,7 +26,7 @@ def compare(
     seeds: int | Iterable[int] = 5,
     progress: bool = True,
     **settings: Any,
-) -> dict[Any, list[Trace]]:
+) -> dict[Hashable, list[Trace]]:
     """Run each protocol with each seed. Under one seed, all of them meet the same delays.
 
     A run that diverges ends there, and its trace's `diverged` says why.
@@ -42,15 +42,17 @@ def compare(
         progress: Whether a long run shows a progress bar.
         **settings: More arguments of `Simulation`, such as `evaluate_every`.
     """
-    if not isinstance(protocols, Mapping):
+    if isinstance(protocols, Mapping):
+        by_name: dict[Hashable, Protocol] = dict(protocols.items())
+    else:
         listed = list(protocols) if isinstance(protocols, Iterable) else [protocols]
-        protocols = dict(zip(told_apart([repr(protocol) for protocol in listed]), listed, strict=True))
-    makers = task_of_each(task, list(protocols))
+        by_name = dict(zip(told_apart([repr(protocol) for protocol in listed]), listed, strict=True))
+    makers = task_of_each(task, list(by_name))
     distinct = {id(maker): maker for maker in makers.values()}
-    runs: dict[Any, list[Trace]] = {name: [] for name in protocols}
+    runs: dict[Hashable, list[Trace]] = {name: [] for name in by_name}
     for seed in chosen_seeds("seeds", seeds):
         tasks = {key: seeded(maker, seed) for key, maker in distinct.items()}
-        for name, protocol in protocols.items():
+        for name, protocol in by_name.items():
             simulation = Simulation(tasks[id(makers[name])], protocol, network, seed, **settings)
             runs[name].append(attempt(simulation, rounds, time, progress))
     return runs
@@ -77,12 +79,12 @@ def chosen_seeds(name: str, seeds: int | Iterable[int], first: int = 0) -> list[
     return chosen
 
 
-def task_of_each(task: Tasks, names: Sequence[Any]) -> Mapping[Any, TaskMaker]:
+def task_of_each[Name](task: Tasks[Name], names: Sequence[Hashable]) -> dict[Hashable, TaskMaker]:
     if not isinstance(task, Mapping):
         return dict.fromkeys(names, task)
     if task.keys() != set(names):
         raise SettingError(f"Expected a task for each of {list(names)}, found tasks for {list(task)}.")
-    return task
+    return dict(task.items())
 
 
 def seeded(task: TaskMaker, seed: int) -> Task:

@@ -43,7 +43,7 @@ def utilisation(runs: Runs) -> pd.DataFrame:
     def table(trace: Trace) -> pd.DataFrame:
         totals = _outcomes(trace).set_index("outcome")
         spent, wasted = totals.sum(skipna=False), totals.loc[list(WASTED)].sum(skipna=False)
-        mean, peak = _ratio(spent["seconds"], trace.time), _peak(_all_jobs(trace))
+        mean, peak = _ratio(spent["seconds"], trace.time), _peak(all_jobs(trace))
         shares = {f"wasted_{cost}": _ratio(wasted[cost], spent[cost]) for cost in ("work", "bytes")}
         return pd.DataFrame([{"mean_busy": mean, "peak_busy": peak, "utilisation": _ratio(mean, peak), **shares}])
 
@@ -100,13 +100,14 @@ def mean_effort(runs: Runs) -> pd.DataFrame:
     return table.join(participation_bias(runs).groupby("run")[["bias", "unheard_clients"]].mean())
 
 
-def _all_jobs(trace: Trace) -> NDArray[np.void]:
+def all_jobs(trace: Trace) -> NDArray[np.void]:
+    """Finished or not."""
     trace.require("jobs")
     return np.concatenate([trace.job_rows, trace.unfinished_rows])
 
 
 def _outcomes(trace: Trace) -> pd.DataFrame:
-    jobs = _all_jobs(trace)
+    jobs = all_jobs(trace)
     amounts = {
         "jobs": None,
         "seconds": jobs["end"] - jobs["start"],
@@ -125,7 +126,7 @@ def _peak(jobs: NDArray[np.void]) -> int:
 
 
 def _participation(trace: Trace) -> pd.DataFrame:
-    jobs, size = _all_jobs(trace), len(trace.client_ids)
+    jobs, size = all_jobs(trace), len(trace.client_ids)
     client, seconds = jobs["client"], jobs["end"] - jobs["start"]
     arrived = np.isin(jobs["outcome"], (_APPLIED, _BUFFERED))
     arrivals, job_seconds = np.bincount(client[arrived], minlength=size), np.zeros(size)

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.container import BarContainer
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from fedkit.analysis.clients import client_metric, fairness, scored_clients, scored_on
@@ -19,10 +21,13 @@ from fedkit.analysis.runs import Runs, named, on_training_rows
 from fedkit.analysis.style import GREY, OUTCOME_COLORS, PALETTE
 from fedkit.trace import OUTCOMES
 
+type Look = dict[str, Any]
+"""Keyword arguments for Matplotlib."""
+
 FIGURE_SIZE = (6.4, 4.0)
 _MOST_CLIENTS_NAMED = 12
 _MOST_BINS = 40
-_ABOVE: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "frameon": False}
+_ABOVE: Look = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "frameon": False}
 
 
 def plot_metric(
@@ -163,14 +168,14 @@ def plot_clients(
     clients = pd.Index(table["client"].unique(), tupleize_cols=False)
     few = len(clients) <= _MOST_CLIENTS_NAMED
     higher = few or is_higher_better(metric, higher_is_better)  # An error must leave no empty figure behind.
-    ax, marks, names = _axes(ax), list[object](), list(table["run"].unique())
+    ax, marks, names = _axes(ax), list[Artist | BarContainer](), list(table["run"].unique())
     if few:
         width = 0.8 / len(names)
         for number, (_, rows, style) in enumerate(_styled(table)):
             places = clients.get_indexer(rows["client"]) - 0.4 + (number + 0.5) * width
             marks.append(ax.bar(places, rows[metric], width, color=style["color"]))
         labels = [_wrapped(client, 24) for client in clients]
-        slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if len(clients) * max(map(len, labels)) > 66 else {}
+        slant: Look = {"rotation": 30, "ha": "right"} if len(clients) * max(map(len, labels)) > 66 else {}
         ax.set_xticks(range(len(clients)), labels, parse_math=False, **slant)
         ax.set_xlabel("Client")
         _legend(ax, marks, names, ncols=3, **_ABOVE)
@@ -196,7 +201,7 @@ def _axes(ax: Axes | None) -> Axes:
     return ax
 
 
-def _styled(table: pd.DataFrame, names: Sequence[str] = ()) -> Iterator[tuple[str, pd.DataFrame, dict[str, Any]]]:
+def _styled(table: pd.DataFrame, names: Sequence[str] = ()) -> Iterator[tuple[str, pd.DataFrame, Look]]:
     """Each run's rows and look. When the colours are used up, the dashes change."""
     looks = cycle(product(("-", "--", ":", "-."), PALETTE))
     for name, (dashes, color) in zip(names or table["run"].unique(), looks, strict=False):
@@ -204,7 +209,9 @@ def _styled(table: pd.DataFrame, names: Sequence[str] = ()) -> Iterator[tuple[st
             yield name, rows, {"color": color, "linestyle": dashes}
 
 
-def _legend(ax: Axes, marks: Sequence[Any], names: Sequence[str], title: str | None = None, **options: Any) -> None:
+def _legend(
+    ax: Axes, marks: Sequence[Artist | BarContainer], names: Sequence[str], title: str | None = None, **options: Any
+) -> None:
     """Names are shown as they are: matplotlib would read $ as mathematics and hide those that begin with _."""
     legend = ax.legend(marks, ["name"] * len(marks), title=title, fontsize="small", title_fontsize="small", **options)
     for text, name in zip(legend.get_texts(), names, strict=True):

@@ -13,13 +13,15 @@ from fedkit.tasks.base import Task
 
 type Method = Protocol | Callable[..., Protocol]
 type Settings = dict[str, Any]
+type Space = Mapping[str, object]
+"""For each setting, a list of values or a SciPy distribution."""
 
 CLIENT_RATE = "client_rate"
 _DRAWS_FOR_A_TRIAL = 50
 _LATER_ROUNDS = (1, 10, 100, 1000, 100_000)
 
 
-def takes(method: Method, space: Mapping[str, Any]) -> list[str]:
+def takes(method: Method, space: Space) -> list[str]:
     """The names in `space` that are arguments of this method."""
     if isinstance(method, Protocol):
         return []
@@ -31,14 +33,14 @@ def takes(method: Method, space: Mapping[str, Any]) -> list[str]:
     return [name for name in arguments if name in space]
 
 
-def rates_around(task: Task) -> Any:
+def rates_around(task: Task) -> object:
     """From a tenth of the task's own rate to ten times it."""
     if any(task.rate(round) != task.rate(0) for round in _LATER_ROUNDS):
         raise SettingError(f"The task's rate follows a schedule, so list the schedules to try as {CLIENT_RATE!r}.")
     return loguniform(task.rate(0) / 10, task.rate(0) * 10)
 
 
-def candidates(space: Mapping[str, Any], names: Iterable[str], trials: int) -> list[Settings]:
+def candidates(space: Space, names: Iterable[str], trials: int) -> list[Settings]:
     """So many different settings of these `names`, or all that there are.
 
     A Halton sequence covers the space more evenly than chance does. A setting gets the same values under every
@@ -53,7 +55,7 @@ def candidates(space: Mapping[str, Any], names: Iterable[str], trials: int) -> l
     return found
 
 
-def _drawn(name: str, given: Any, fractions: np.ndarray) -> list[Any]:
+def _drawn(name: str, given: object, fractions: np.ndarray) -> list[object]:
     if hasattr(given, "ppf"):
         # Three digits can be quoted in a paper. SciPy gives even whole numbers as floats.
         return [int(value) if hasattr(given, "pmf") else float(f"{value:.3g}") for value in given.ppf(fractions)]

@@ -12,7 +12,7 @@ import pandas as pd
 from fedkit.analysis.comparison import TaskMaker, Tasks, attempt, chosen_seeds, seeded, task_of_each
 from fedkit.analysis.metrics import choose_metric, is_higher_better
 from fedkit.analysis.progress import held, shared_metrics, time_to_target
-from fedkit.analysis.search import CLIENT_RATE, Method, Settings, candidates, rates_around, takes
+from fedkit.analysis.search import CLIENT_RATE, Method, Settings, Space, candidates, rates_around, takes
 from fedkit.analysis.summaries import speedup
 from fedkit.data.federated import FederatedData
 from fedkit.engine import Protocol
@@ -27,10 +27,10 @@ from fedkit.trace.plain import as_plain, from_plain
 _LAST_QUARTER = np.linspace(0.75, 1, 101)
 
 
-class Study(dict[Any, list[Trace]]):
+class Study[Name](dict[Name, list[Trace]]):
     """What `tune` returns: each method's runs on the fresh seeds, as every table and figure takes them."""
 
-    best: dict[Any, Settings]
+    best: dict[Name, Settings]
     """The settings that each method was given."""
     trials: pd.DataFrame
     """Each `run` and setting that was tried, with its scores on the validation rows."""
@@ -38,12 +38,12 @@ class Study(dict[Any, list[Trace]]):
     """The `speedup` table, if there was a target."""
 
 
-def tune(
-    task: Tasks,
-    methods: Mapping[Any, Method],
+def tune[Name](
+    task: Tasks[Name],
+    methods: Mapping[Name, Method],
     network: Network | None = None,
     *,
-    space: Mapping[str, Any] | None = None,
+    space: Space | None = None,
     rounds: int | None = None,
     time: float | None = None,
     trials: int = 12,
@@ -55,7 +55,7 @@ def tune(
     seeds: int | Iterable[int] = 5,
     evaluate_every: int = 1,
     **sweeping: Any,
-) -> Study:
+) -> Study[Name]:
     """Like `compare`, but each method first gets as many `trials` to find its best settings.
 
     The best trial reaches the `target` soonest, or else has the best mean `metric` over the last quarter of the run.
@@ -84,8 +84,9 @@ def tune(
         raise SettingError(f"Expected methods by name, such as {{'Sync': fk.Sync(fk.FedAvg())}}, found {methods!r}.")
     if (rounds is None) == (time is None):
         raise SettingError("Give every run one budget: time=60.0, or rounds=100.")
-    for name, count in {"trials": trials, "tuning_seeds": tuning_seeds, "evaluate_every": evaluate_every}.items():
-        check_count(name, count)
+    check_count("trials", trials)
+    check_count("tuning_seeds", tuning_seeds)
+    check_count("evaluate_every", evaluate_every)
     check_number("validation", validation, high=0.9, above_low=True)
     fresh = chosen_seeds("seeds", seeds, first=tuning_seeds)
     if min(fresh) < tuning_seeds:

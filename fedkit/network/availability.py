@@ -1,8 +1,7 @@
 """When clients can be reached: for a part of each day, or in listed intervals."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +10,7 @@ from fedkit.errors import SettingError
 from fedkit.jobs import ClientId, Vector
 
 type Clients = int | NDArray[np.intp]
+type Online = np.bool_ | NDArray[np.bool_]
 type Spans = Sequence[tuple[float, float]]
 
 # So that rounding cannot leave a client offline at the very moment that it wakes.
@@ -25,7 +25,7 @@ class Daily:
         self.steady_for = day / 48
         self.always = bool((online == 1).all())
 
-    def is_online(self, clients: Clients, time: float) -> Any:
+    def is_online(self, clients: Clients, time: float) -> Online:
         return self._time_of_day(clients, time) < self._online[clients]
 
     def leaves(self, client: int, time: float) -> float:
@@ -39,7 +39,7 @@ class Daily:
         wait = 1 + _GRACE - self._time_of_day(sleepers, time)
         return time + float(wait.min(initial=math.inf)) * self._day
 
-    def _time_of_day(self, clients: Clients, time: float) -> Any:
+    def _time_of_day(self, clients: Clients, time: float) -> np.float64 | Vector:
         """The fraction of a day since each client woke."""
         return (time / self._day - self._wakes[clients] + _GRACE) % 1
 
@@ -66,7 +66,7 @@ class Intervals:
         # Complex numbers sort by their real part first, so one search serves all clients.
         self._keys = np.column_stack([owners, self._ends]).view(complex)[:, 0]
 
-    def is_online(self, clients: Clients, time: float) -> Any:
+    def is_online(self, clients: Clients, time: float) -> Online:
         span, phase, _ = self._find(clients, time)
         return self._starts[span] <= phase
 
@@ -79,14 +79,14 @@ class Intervals:
         span, phase, began = self._find(clients, time)
         return float((began + self._starts[span])[self._starts[span] > phase].min(initial=math.inf))
 
-    def _find(self, clients: Clients, time: float) -> tuple[Any, Any, Any]:
+    def _find(self, clients: Clients, time: float) -> tuple[np.ndarray, Vector, Vector]:
         """Each client's first span that has not ended, how far into its period it is, and when that began."""
         now = time + self._grace[clients]
         phase = now % self._periods[clients]
         return np.searchsorted(self._keys, clients + 1j * phase, side="right"), phase, now - phase
 
 
-def checked_spans(client: ClientId, given: Any) -> Spans:
+def checked_spans(client: ClientId, given: Iterable[tuple[float, float]]) -> Spans:
     """As plain (start, end) pairs."""
     try:
         spans = [(float(start), float(end)) for start, end in given]

@@ -2,13 +2,12 @@
 
 import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedkit.jobs import PLAIN_TRAINING, Instructions, Timing
-from fedkit.network.availability import Clients, Daily, Intervals
+from fedkit.network.availability import Clients, Daily, Intervals, Online
 from fedkit.network.settings import Network
 from fedkit.randomness import derive
 from fedkit.tasks.base import Task
@@ -65,7 +64,7 @@ class Devices:
             fails_at = min(fails_at, self._hours.leaves(client, start))
         return Timing(start, start + download, train_end, arrival, min(arrival, fails_at))
 
-    def is_online(self, clients: Clients, time: float) -> Any:
+    def is_online(self, clients: Clients, time: float) -> Online:
         """For one client or an array of them."""
         return self._hours.is_online(clients, time)
 

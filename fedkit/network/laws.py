@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ class Law(ABC):
     """A probability distribution."""
 
     @abstractmethod
-    def sample(self, rng: np.random.Generator, size: int | None = None) -> Any:
+    def sample(self, rng: np.random.Generator, size: int | None = None) -> float | np.ndarray:
         """One number, or an array of `size` numbers."""
 
 
@@ -29,7 +28,7 @@ class Lognormal(Law):
         check_number("sigma", self.sigma)
         check_number("median", self.median, above_low=True)
 
-    def sample(self, rng: np.random.Generator, size: int | None = None) -> Any:
+    def sample(self, rng: np.random.Generator, size: int | None = None) -> float | np.ndarray:
         return self.median * rng.lognormal(0.0, self.sigma, size)
 
 
@@ -42,7 +41,7 @@ class Exponential(Law):
     def __post_init__(self) -> None:
         check_number("mean", self.mean, above_low=True)
 
-    def sample(self, rng: np.random.Generator, size: int | None = None) -> Any:
+    def sample(self, rng: np.random.Generator, size: int | None = None) -> float | np.ndarray:
         return rng.exponential(self.mean, size)
 
 
@@ -57,7 +56,7 @@ class Uniform(Law):
         check_number("low", self.low)
         check_number("high", self.high, low=self.low)
 
-    def sample(self, rng: np.random.Generator, size: int | None = None) -> Any:
+    def sample(self, rng: np.random.Generator, size: int | None = None) -> float | np.ndarray:
         return rng.uniform(self.low, self.high, size)
 
 
@@ -73,7 +72,7 @@ class Observed(Law):
         for value in self.values:
             check_number("An observed value", value)
 
-    def sample(self, rng: np.random.Generator, size: int | None = None) -> Any:
+    def sample(self, rng: np.random.Generator, size: int | None = None) -> float | np.ndarray:
         drawn = rng.integers(len(self.values), size=size)
         return self.values[int(drawn)] if size is None else np.take(self.values, drawn)
 
@@ -96,7 +95,7 @@ class Groups(Law):
         if abs((total := sum(fraction for fraction, _ in self.groups)) - 1) > 1e-6:
             raise SettingError(f"The groups' fractions must add up to 1, found {total:g}.")
 
-    def sample(self, rng: np.random.Generator, size: int | None = None) -> Any:
+    def sample(self, rng: np.random.Generator, size: int | None = None) -> float | np.ndarray:
         fractions, values = np.transpose(self.groups)
         ranks = rng.random() if size is None else (rng.permutation(size) + 0.5) / size
         return values[np.searchsorted(np.cumsum(fractions)[:-1], ranks)]

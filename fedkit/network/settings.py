@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from fedkit._disk.files import StrPath
+from fedkit.data.examples import Arrays
 from fedkit.data.names import id_text
 from fedkit.errors import SettingError, check_number
 from fedkit.jobs import ClientId, Vector
@@ -23,7 +24,7 @@ from fedkit.trace import Trace
 if TYPE_CHECKING:
     import pandas as pd
 
-type PerClient = ByClient | Law | Callable[[Any, Any], float]
+type PerClient = ByClient | Law | Callable[[Arrays, Arrays], float]
 
 _AMOUNT = 0.0, np.finfo(float).max, "finite and not negative"
 _POSITIVE = math.ulp(0), math.inf, "positive"
@@ -137,7 +138,7 @@ class Network:
 
     def spans(self, task: Task) -> dict[ClientId, Spans]:
         """The intervals of `available` for each of the task's clients."""
-        spans = _by_id(self.available, task.clients)
+        spans = _by_id(self.available if isinstance(self.available, Mapping) else {}, task.clients)
         if absent := [client for client in task.clients if client not in spans]:
             raise SettingError(
                 f"available has no intervals for {len(absent)} of the clients, such as {absent[0]!r}. "
@@ -165,7 +166,7 @@ class Network:
         return f"Network({', '.join(f'{name}={value}' for name, value, default in given if value != default)})"
 
 
-def _by_id(given: Any, clients: Sequence[ClientId]) -> Any:
+def _by_id[Value](given: Mapping[ClientId, Value], clients: Sequence[ClientId]) -> Mapping[ClientId, Value]:
     """A mapping whose keys are these clients' own ids, even if a file gave them as text."""
     if all(client in given for client in clients):
         return given

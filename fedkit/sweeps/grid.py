@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from itertools import islice, product
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -19,14 +19,15 @@ MOST_CELLS = 100_000
 class Choice(NamedTuple):
     """One value of a setting, and how the table shows it."""
 
-    value: Any
-    label: Any
+    value: object
+    label: object
 
 
 type Cell = dict[str, Choice]
+type Grid = Mapping[str, object] | Iterable[Mapping[str, object]]
 
 
-def cells_of(grid: Any) -> list[Cell]:
+def cells_of(grid: Grid) -> list[Cell]:
     """Every combination of a mapping's choices, the last varying fastest, or one cell for each mapping in a list."""
     if isinstance(grid, Mapping):
         axes = [_choices(name, given) for name, given in grid.items()]
@@ -34,8 +35,8 @@ def cells_of(grid: Any) -> list[Cell]:
         return [dict(zip(grid, choices, strict=True)) for choices in product(*axes)]
     if isinstance(grid, pd.DataFrame):
         grid = grid.to_dict("records")
-    rows = list(islice(grid, MOST_CELLS + 1)) if isinstance(grid, Iterable) else [grid]
-    if not all(isinstance(row, Mapping) for row in rows):
+    listed = list(islice(grid, MOST_CELLS + 1)) if isinstance(grid, Iterable) else [grid]
+    if len(rows := [row for row in listed if isinstance(row, Mapping)]) < len(listed):
         raise SettingError(
             f"Expected a grid such as {{'seed': range(3)}} or [{{'seed': 0}}, {{'seed': 1}}], found {grid!r:.200}."
         )
@@ -44,7 +45,7 @@ def cells_of(grid: Any) -> list[Cell]:
     return [{name: Choice(value, label(value)) for name, value in row.items()} for row in rows]
 
 
-def check_call(function: Callable[..., Any], cells: list[Cell]) -> None:
+def check_call(function: Callable[..., object], cells: list[Cell]) -> None:
     """Refuse a misspelt or missing setting before anything runs."""
     if not callable(function) or inspect.iscoroutinefunction(function):
         raise SettingError(f"Expected an ordinary function to call for each cell, found {function!r:.200}.")
@@ -58,19 +59,24 @@ def check_call(function: Callable[..., Any], cells: list[Cell]) -> None:
             ) from None
 
 
-def _choices(name: str, given: Any) -> list[Choice]:
+def _choices(name: str, given: object) -> list[Choice]:
     if isinstance(given, Mapping):
         choices = [Choice(value, label) for label, value in given.items()]
     else:
-        is_text_or_record = isinstance(given, str | bytes) or hasattr(given, "_fields")
-        is_several = isinstance(given, Sequence | Set | Iterator | type({}.values())) or getattr(given, "ndim", 0) == 1
-        values = list(islice(given, MOST_CELLS + 1)) if is_several and not is_text_or_record else [given]
+        values = list(islice(given, MOST_CELLS + 1)) if _is_several(given) else [given]
         if isinstance(given, set | frozenset):
             values.sort(key=repr)
         choices = list(map(Choice, values, map(_Labeller(), values), strict=False))
     if not choices:
         raise SettingError(f"The grid has no values for {name!r}.")
     return choices
+
+
+def _is_several(given: object) -> TypeGuard[Iterable[object]]:
+    """Text, a named tuple and a matrix are each one value."""
+    if isinstance(given, str | bytes) or hasattr(given, "_fields"):
+        return False
+    return isinstance(given, Sequence | Set | Iterator | type({}.values())) or getattr(given, "ndim", 0) == 1
 
 
 def _check_size(cells: int) -> None:
@@ -85,7 +91,7 @@ class _Labeller:
         self._labels: dict[int, str] = {}
         self._holders: dict[str, dict[object, int]] = {}
 
-    def __call__(self, value: Any) -> Any:
+    def __call__(self, value: object) -> object:
         if isinstance(value, float | int | str | np.generic | None):
             return value
         if id(value) not in self._labels:

@@ -5,7 +5,6 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import FunctionType, SimpleNamespace
-from typing import Any
 
 from fedkit._fingerprint import Walker
 from fedkit._workers import keras_settings, packing
@@ -32,7 +31,7 @@ class Parcel:
     def run(self, ticket: Ticket) -> Outcome:
         """Each cell unpacks its own copy, so none sees what another did to a model or an array."""
 
-        def call() -> Any:
+        def call() -> object:
             with keras_settings.applied(self.keras.open()):
                 work = self.work.open()
                 apart = set(ticket.values()).difference(work.tied)
@@ -47,7 +46,7 @@ def _watch_of(sweep: uuid.UUID, shares_modules: bool) -> Watch:
     return Watch(is_cumulative=shares_modules)
 
 
-def pack(function: Callable[..., Any], cells: list[Cell], is_kept: bool) -> tuple[Parcel, list[Ticket]]:
+def pack(function: Callable[..., object], cells: list[Cell], is_kept: bool) -> tuple[Parcel, list[Ticket]]:
     """The parcel, which goes once to each worker, and a ticket for each cell."""
     distinct = {id(choice.value): (name, choice.value) for cell in cells for name, choice in cell.items()}
     tied = _tied_to(function, [value for _, value in distinct.values()])
@@ -59,7 +58,7 @@ def pack(function: Callable[..., Any], cells: list[Cell], is_kept: bool) -> tupl
     return parcel, [{name: id(choice.value) for name, choice in cell.items()} for cell in cells]
 
 
-def _tied_to(function: Callable[..., Any], values: list[object]) -> dict[int, object]:
+def _tied_to(function: Callable[..., object], values: list[object]) -> dict[int, object]:
     """Packed apart, a value that the function also reaches would arrive twice, and a helper with other globals."""
     if not (objects := [value for value in values if not isinstance(value, float | int | str | None)]):
         return {}

@@ -20,6 +20,9 @@ from typing import Any
 from fedkit._fingerprint.code import is_installed, is_own
 from fedkit.sweeps.sources import Reads, files_named, ignored_variables, state_of, states
 
+type AuditArguments = tuple[Any, ...]
+"""Each event has its own: see the audit events table in Python's manual."""
+
 _KINDS = ("file", "folder", "exists", "named")
 _AUDITED = {"open", "os.listdir", "os.scandir", "os.mkdir", "os.rename", "os.remove", "os.putenv"}
 _AUDITED |= {"sqlite3.connect", "subprocess.Popen", "os.system", "_winapi.CopyFile2"}
@@ -115,7 +118,7 @@ def _unwatched() -> Iterator[None]:
         _this_thread.is_busy = False
 
 
-def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
+def _on_audit(event: str, arguments: AuditArguments) -> None:
     if _at_work and event in _AUDITED and not getattr(_this_thread, "is_busy", False):
         with _lock, _unwatched(), suppress(OSError, ValueError):
             is_machinery = _is_machinery(sys._getframe(1))
@@ -123,7 +126,7 @@ def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
                 (_note_import if is_machinery else _note_event)(watch, event, arguments)
 
 
-def _note_import(watch: Watch, event: str, arguments: tuple[Any, ...]) -> None:
+def _note_import(watch: Watch, event: str, arguments: AuditArguments) -> None:
     if event == "os.putenv":  # TensorFlow sets variables for itself.
         ignored_variables.add(os.fsdecode(arguments[0]))
     elif event == "open" and sys._getframe(2).f_code.co_name == "get_data":
@@ -133,7 +136,7 @@ def _note_import(watch: Watch, event: str, arguments: tuple[Any, ...]) -> None:
             watch.is_cumulative = True
 
 
-def _note_event(watch: Watch, event: str, arguments: tuple[Any, ...]) -> None:
+def _note_event(watch: Watch, event: str, arguments: AuditArguments) -> None:
     match event, _names(arguments[0] if arguments[0] is not None else "."):
         case "open", [name]:
             flags = arguments[2]

@@ -2,7 +2,7 @@
 
 import json
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 from typing import Any, NamedTuple
@@ -14,6 +14,8 @@ from fedkit.errors import DataError
 from fedkit.sweeps.grid import Cell
 from fedkit.sweeps.sources import Reads
 from fedkit.trace import Trace
+
+type Column = list[object]
 
 
 class Outcome(NamedTuple):
@@ -27,7 +29,7 @@ class Outcome(NamedTuple):
     reads: Mapping[str, str] = {}
 
 
-def outcome_of(call: Callable[[], Any], watched: AbstractContextManager[Reads] | None) -> Outcome:
+def outcome_of(call: Callable[[], object], watched: AbstractContextManager[Reads] | None) -> Outcome:
     try:
         with watched or nullcontext({}) as reads:
             result = call()
@@ -47,10 +49,10 @@ def table(cells: list[Cell], outcomes: list[Outcome]) -> pd.DataFrame:
     results = [json.loads(outcome.columns or "{}") for outcome in outcomes]
     lengths = [max([1, *map(len, result.values())]) for result in results]
 
-    def column(parts: list[Any]) -> list[Any]:
+    def column(parts: Sequence[Column | None]) -> Column:
         return [value for part, length in zip(parts, lengths, strict=True) for value in part or [None] * length]
 
-    def per_cell(values: list[Any]) -> list[Any]:
+    def per_cell(values: Column) -> Column:
         return column([[value] * length for value, length in zip(values, lengths, strict=True)])
 
     labels = {name: per_cell([cell[name].label if name in cell else None for cell in cells]) for name in settings}
@@ -70,11 +72,11 @@ def table(cells: list[Cell], outcomes: list[Outcome]) -> pd.DataFrame:
     return pd.DataFrame(columns, index=range(sum(lengths)))
 
 
-def _unused(name: str, taken: Mapping[str, Any]) -> str:
+def _unused(name: str, taken: Mapping[str, object]) -> str:
     return _unused(f"result_{name}", taken) if name in taken else name
 
 
-def _columns(result: Any) -> dict[str, list[Any]]:
+def _columns(result: Any) -> dict[str, Column]:
     if isinstance(result, Trace):
         result = result.metrics
     if isinstance(result, list) and result and all(isinstance(row, Mapping) for row in result):
@@ -91,14 +93,14 @@ def _columns(result: Any) -> dict[str, list[Any]]:
     return _named([(name, [value]) for name, value in row.items()])
 
 
-def _named(columns: list[tuple[Any, list[Any]]]) -> dict[str, list[Any]]:
+def _named(columns: list[tuple[object, Column]]) -> dict[str, Column]:
     names = ["/".join(map(str, name)) if isinstance(name, tuple) else str(name) for name, _ in columns]
     if len(set(names)) < len(names):
         raise DataError(f"The result has two columns of one name: {names}.")
     return {name: values for name, (_, values) in zip(names, columns, strict=True)}
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if value is pd.NA or value is pd.NaT:
         return None
     if hasattr(value, "isoformat"):

@@ -1,7 +1,7 @@
 """A sweep is a map over settings."""
 
 import warnings
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor, as_completed
 from contextlib import closing, suppress
 from functools import partial
@@ -16,21 +16,21 @@ from fedkit._runtime.progress import progress_bar
 from fedkit._workers import Workers, keras_settings, workers_of
 from fedkit.errors import SettingError, SweepWarning, check_count
 from fedkit.sweeps.folder import Folder
-from fedkit.sweeps.grid import Cell, cells_of, check_call
+from fedkit.sweeps.grid import Cell, Grid, cells_of, check_call
 from fedkit.sweeps.local import run_locally
 from fedkit.sweeps.parcel import Parcel, Ticket, pack
 from fedkit.sweeps.reads import Watch
 from fedkit.sweeps.results import Outcome, crash, outcome_of, table
 from fedkit.sweeps.sources import Reads, states
 
-type Call = partial[Any]
+type Call = partial[object]
 type Outcomes = Generator[tuple[int, Outcome]]
 
 
 def sweep(
-    function: Callable[..., Any],
-    grid: Mapping[str, Any] | Iterable[Mapping[str, Any]],
-    executor: Any = None,
+    function: Callable[..., object],
+    grid: Grid,
+    executor: object = None,
     *,
     folder: StrPath | None = None,
     workers: int | None = None,
@@ -58,22 +58,21 @@ def sweep(
     """
     cells = cells_of(grid)
     check_call(function, cells)
-    run, inputs, states_there = _runner(function, cells, executor, workers, folder is not None)
+    runner = _runner(function, cells, executor, workers, folder is not None)
     kept = None if folder is None else Folder(folder, (function, keras_settings.chosen()), cells)
-    outcomes = kept.kept(states_there) if kept else {}
+    outcomes = kept.kept(runner.states) if kept else {}
 
-    def finish(indices: list[int], bar: Any = None) -> None:
-        with closing(run({index: inputs[index] for index in indices})) as finished:
+    def finish(indices: list[int], tick: Callable[[], object] = lambda: None) -> None:
+        with closing(runner.run({index: runner.inputs[index] for index in indices})) as finished:
             for index, outcome in finished:
                 outcomes[index] = outcome
                 if kept and not outcome.traceback:
                     kept.write(index, outcome)
-                if bar is not None:
-                    bar.update()
+                tick()
 
     with progress_bar(total=len(cells), initial=len(outcomes), unit="cell", disable=not progress) as bar:
         if missing := [index for index in range(len(cells)) if index not in outcomes]:
-            finish(missing, bar)
+            finish(missing, bar.update)
         # The fault may have been a neighbour's, or the memory that the neighbours took.
         for index in missing:
             if outcomes[index].crashed:
@@ -83,15 +82,17 @@ def sweep(
     return table(cells, in_order)
 
 
-class _Runner(NamedTuple):
-    run: Callable[[dict[int, Any]], Outcomes]
-    inputs: list[Any]
+class _Runner[Input](NamedTuple):
+    run: Callable[[dict[int, Input]], Outcomes]
+    inputs: list[Input]
     """What to hand over for each cell."""
     states: Callable[[list[str]], Reads] = states
     """Looks at files and variables where the cells would read them."""
 
 
-def _runner(function: Callable[..., Any], cells: list[Cell], executor: Any, workers: int | None, kept: bool) -> _Runner:
+def _runner(
+    function: Callable[..., object], cells: list[Cell], executor: object, workers: int | None, kept: bool
+) -> _Runner[Any]:
     if workers is not None:
         check_count("workers", workers)
         if executor is not None:
@@ -99,7 +100,7 @@ def _runner(function: Callable[..., Any], cells: list[Cell], executor: Any, work
     if executor == "serial" or isinstance(executor, ThreadPoolExecutor):
         calls = [partial(function, **{name: choice.value for name, choice in cell.items()}) for cell in cells]
         run = _watched_here(calls) if kept else partial(outcome_of, watched=None)
-        if executor == "serial":
+        if not isinstance(executor, ThreadPoolExecutor):
             return _Runner(lambda inputs: ((index, run(call)) for index, call in inputs.items()), calls)
         run = keras_settings.applied(keras_settings.chosen())(run)
         return _Runner(partial(_run_on, lambda call: executor.submit(run, call)), calls)
@@ -119,11 +120,11 @@ def _runner(function: Callable[..., Any], cells: list[Cell], executor: Any, work
 def _watched_here(calls: list[Call]) -> Callable[[Call], Outcome]:
     """Cells in this process share their objects, in which one may leave what it has read for the next."""
     shared = {id(held): held for call in calls for held in (call.func, *call.keywords.values())}
-    at_first, watch = {}, Watch(is_cumulative=False)
-    caches: list[Any] = []
+    at_first, watch, reached = {}, Watch(is_cumulative=False), []
     for identity, held in shared.items():
         at_first[identity] = fingerprint(held, walker := Walker(exact=True))
-        caches += filter(is_own_cache, walker.visited())
+        reached += walker.visited()
+    caches = list(filter(is_own_cache, reached))
     for cache in caches:  # What they hold was read unseen.
         cache.cache_clear()
 
@@ -143,7 +144,7 @@ def _run_shared(workers: Workers, parcel: Parcel, tickets: dict[int, Ticket]) ->
         workers.release(parcel)
 
 
-def _run_on(submit: Callable[[Any], Future[Outcome]], inputs: dict[int, Any]) -> Outcomes:
+def _run_on[Input](submit: Callable[[Input], Future[Outcome]], inputs: dict[int, Input]) -> Outcomes:
     futures = {}
     try:
         for index, given in inputs.items():
