@@ -16,6 +16,9 @@ from fedkit.tasks.quadratic import QuadraticTask
 from fedkit.viz.runs import labelled, numbers
 from fedkit.viz.widget import STATIC, View
 
+type Described = dict[str, Any]
+"""One run, as `_described` makes it for the script."""
+
 # A diverging run would shrink the clients to a dot, so the map grows by at most this much to follow a run.
 _MOST_ZOOM_OUT = 3
 
@@ -52,7 +55,7 @@ class Drift(View):
 
     script = STATIC / "drift.js"
 
-    runs = traitlets.List[dict[str, Any]]().tag(sync=True)
+    runs = traitlets.List[Described]().tag(sync=True)
     bounds = traitlets.List[list[float]]().tag(sync=True)
 
     def figure(self) -> Figure:
@@ -100,8 +103,8 @@ def _bounds(runs: Sequence[Paths]) -> Vector:
     return np.column_stack([points.min(axis=0) - 0.16 * size, points.max(axis=0) + 0.16 * size])
 
 
-def _described(label: str, run: Paths, size: float) -> dict[str, Any]:
-    def points(rows: Vector) -> list[Any]:
+def _described(label: str, run: Paths, size: float) -> Described:
+    def points(rows: Vector) -> list[list[float | None]]:
         # Far off the map either way, and within what a browser can draw.
         return [numbers(row) for row in rows.clip(run.server[0] - 1000 * size, run.server[0] + 1000 * size)]
 

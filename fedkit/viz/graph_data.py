@@ -1,16 +1,16 @@
 """An object graph, or the difference between two, as the plain data that is drawn."""
 
 from collections import defaultdict
-from typing import Any
+from typing import TypedDict
 
 from fedkit.checkpoint.comparing import Change, Diff
 from fedkit.checkpoint.display import count, printable
 from fedkit.checkpoint.graph import Graph
 from fedkit.errors import SettingError
 
-type Drawn = dict[str, Any]
-"""One node. Each of its `links` is [name, node, role]. The role is "first" for the edge that gave the node its
-path, "alias" for any other edge, and "slot" from a variable to what an optimizer keeps for it."""
+type Link = tuple[str, int, str]
+"""An edge's name, node and role. The role is "first" for the edge that gave the node its path, "alias" for any
+other edge, and "slot" from a variable to what an optimizer keeps for it."""
 
 MOST_NODES = 200_000
 DEEPEST = 1_000
@@ -28,6 +28,26 @@ TONES = {
     "reshaped": "purple",
     "retyped": "purple",
 }
+
+
+class Drawn(TypedDict, total=False):
+    """One node."""
+
+    path: str
+    links: list[Link]
+    number: int | None
+    name: str
+    empty: bool
+    # If it has a value:
+    status: str
+    tone: str
+    holds: str
+    note: str
+    keys: list[str]
+    size: str
+    # In a diff:
+    change: str
+    was: str
 
 
 def drawn_graph(graph: Graph) -> list[Drawn]:
@@ -50,7 +70,7 @@ def drawn_diff(diff: Diff) -> list[Drawn]:
             queue.append(child)
             if child not in place:
                 place[child] = len(nodes)
-                nodes[place[parent]]["links"].append([name, len(nodes), role])
+                nodes[place[parent]]["links"].append((name, len(nodes), role))
                 nodes.append(old[child] | {"number": None, "links": []})
 
     # A table has several values. Going last, one that differs has the last word.
@@ -59,7 +79,7 @@ def drawn_diff(diff: Diff) -> list[Drawn]:
             node = nodes[unclaimed[change.key_b] if change.b is None else change.b]
         else:
             node = nodes[place[was_unclaimed[str(change.key_a)] if change.a is None else change.a]]
-        node.update(_described_change(diff, change), status=change.status, tone=TONES[change.status])
+        node |= _described_change(diff, change)
         node["note"] += _own_name(node)
     return _marked_empty(nodes)
 
@@ -68,7 +88,8 @@ def _ways_to(ids: list[int], nodes: list[Drawn]) -> set[int]:
     """These nodes, and those above them."""
     parents = {child: id for id, node in enumerate(nodes) for _, child, role in node["links"] if role != "alias"}
     for id in ids:
-        ids += [parents.pop(id)] if id in parents else []
+        if id in parents:
+            ids.append(parents.pop(id))
     return set(ids)
 
 
@@ -80,15 +101,15 @@ def _nodes(graph: Graph) -> list[Drawn]:
         drawn = _node(graph, graph.path(node.id), status, graph.describe(node.id), list(node.keys.values()))
         for name, child in node.children.items():
             is_first = (graph.nodes[child].parent, graph.nodes[child].edge) == (node.id, name)
-            drawn["links"].append([printable(name), child, "first" if is_first else "alias"])
+            drawn["links"].append((printable(name), child, "first" if is_first else "alias"))
         drawn |= {"number": node.id, "name": printable(node.name)}
         if node.has_value and status != "slot":
             drawn["note"] += _own_name(drawn)
         nodes.append(drawn)
     for slot in graph.slots:
-        nodes[slot.variable]["links"].append([f"slot {printable(slot.name)}", slot.node, "slot"])
+        nodes[slot.variable]["links"].append((f"slot {printable(slot.name)}", slot.node, "slot"))
     for key, id in _unclaimed(graph).items():
-        nodes[0]["links"].append([printable(key), id, "first"])
+        nodes[0]["links"].append((printable(key), id, "first"))
         nodes.append(_node(graph, key, "registered", str(graph.tensors[key]), [key]))
     return nodes
 
@@ -115,7 +136,8 @@ def _unclaimed(graph: Graph) -> dict[str, int]:
 def _described_change(diff: Diff, change: Change) -> Drawn:
     sides = (diff.a, change.key_a), (diff.b, change.key_b)
     holds = " → ".join(dict.fromkeys(str(graph.tensors[key]) for graph, key in sides if key is not None))
-    described = {"holds": holds, "note": f"{change.status} {holds}", "change": change.status}
+    described = Drawn(status=change.status, tone=TONES[change.status], change=change.status, holds=holds)
+    described["note"] = f"{change.status} {holds}"
     if change.status == "changed" and change.differing:
         described["change"] = f"{count(change.differing, 'element')} changed"
         if change.largest is not None:

@@ -1,14 +1,13 @@
 """A still picture of an object graph. One unit across is a character, and one unit down is a row."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 
 from fedkit.analysis import style
-from fedkit.viz.graph_data import Drawn
+from fedkit.viz.graph_data import Drawn, Link
 
 COLORS = {
     "blue": style.BLUE,
@@ -44,7 +43,7 @@ class TreePicture:
         below, rows = edge + self.direction * _GAP, list[float]()
         for link in links[: _MOST_CHILDREN if depth < _DEEPEST else 0]:
             if self.rows < _MOST_ROWS:
-                rows.append(self._branch(link[0], link[1], link[2], below, depth + 1))
+                rows.append(self._branch(*link, below, depth + 1))
         if more := len(links) - len(rows):
             rows.append(self._next_row())
             self._text(below, rows[-1], f"… {more:,} more", color="dimgrey")
@@ -63,7 +62,7 @@ class TreePicture:
             self.ends[id] = (end, y)
         return y
 
-    def _differs(self, link: list[Any]) -> bool:
+    def _differs(self, link: Link) -> bool:
         stack = [link]
         while stack:
             _, id, role = stack.pop()

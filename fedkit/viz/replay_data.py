@@ -7,9 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fedkit.analysis.effort import all_jobs
 from fedkit.errors import SettingError
 from fedkit.trace import OUTCOMES, Trace
 from fedkit.viz.runs import numbers
+
+type Replayed = dict[str, Any]
+"""One run, as `describe_run` makes it."""
 
 MOST_JOBS = 250_000
 _MOST_NODES_TO_ARRANGE = 300
@@ -17,11 +21,10 @@ _MOMENTS = ("start", "train_start", "train_end", "end")
 _COUNTS = ("client", "version", "staleness", "outcome", "peer")
 
 
-def describe_run(label: str, trace: Trace, until: float | None = None) -> dict[str, Any]:
+def describe_run(label: str, trace: Trace, until: float | None = None) -> Replayed:
     """The jobs in the order they started, the versions and the metrics, up to the virtual time `until`."""
-    trace.require("jobs")
+    jobs = all_jobs(trace)
     end = trace.time if until is None else min(until, trace.time)
-    jobs = np.concatenate([trace.job_rows, trace.unfinished_rows])
     jobs = jobs[np.lexsort([jobs["job"], jobs["start"]])]
     if len(jobs) > MOST_JOBS and (too_late := jobs["start"][MOST_JOBS]) <= end:
         raise SettingError(
@@ -85,7 +88,7 @@ def _ranks(clients: NDArray[np.int32], seconds: NDArray[np.float64], population:
     return np.argsort(np.argsort(means.astype(np.float32), kind="stable")).tolist()
 
 
-def _graph(trace: Trace) -> dict[str, Any]:
+def _graph(trace: Trace) -> dict[str, object]:
     """The edges, and a place between -1 and 1 for each client."""
     import networkx as nx
 

@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import traitlets
@@ -16,7 +15,7 @@ from fedkit.analysis.runs import on_training_rows
 from fedkit.analysis.style import GREY, PALETTE
 from fedkit.errors import check_choice, check_number
 from fedkit.trace import OUTCOMES, Trace
-from fedkit.viz.replay_data import describe_run
+from fedkit.viz.replay_data import Replayed, describe_run
 from fedkit.viz.runs import labelled
 from fedkit.viz.widget import STATIC, View
 
@@ -30,7 +29,7 @@ class Replay(View):
 
     script = STATIC / "replay.js"
 
-    runs = traitlets.List[dict[str, Any]]().tag(sync=True)
+    runs = traitlets.List[Replayed]().tag(sync=True)
     end = traitlets.Float().tag(sync=True)
     time = traitlets.Float().tag(sync=True)
     window = traitlets.Float().tag(sync=True)
@@ -58,7 +57,7 @@ class Replay(View):
                     axes.step(run["evaluated"], run["metrics"][self.metric], where="post", color=color)
         return figure
 
-    def _draw_lanes(self, axes: Axes, run: dict[str, Any], color: str) -> None:
+    def _draw_lanes(self, axes: Axes, run: Replayed, color: str) -> None:
         early = np.searchsorted(run["jobs"]["start"], self.window)
         jobs = {name: np.array(column[:early]) for name, column in run["jobs"].items()}
         lanes = jobs["slot"] if self.lanes == "packed" else np.take(run["rank"], jobs["client"].astype(int))
@@ -76,9 +75,9 @@ class Replay(View):
         return f"<Replay of {' and '.join(run['label'] for run in self.runs)}>"
 
 
-def _draw_graph(axes: Axes, graph: dict[str, Any], color: str) -> None:
+def _draw_graph(axes: Axes, graph: Mapping[str, list[object]], color: str) -> None:
     places = np.array(graph["places"])
-    axes.add_collection(LineCollection(list(places[graph["edges"]]), color=GREY, linewidth=1))
+    axes.add_collection(LineCollection(list(places[np.array(graph["edges"])]), color=GREY, linewidth=1))
     axes.plot(*places.T, "o", color=color, markersize=4, clip_on=False)
     axes.set_aspect("equal", "datalim")
     axes.set_axis_off()

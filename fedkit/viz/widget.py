@@ -8,7 +8,7 @@ import re
 import sys
 import uuid
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import anywidget
 import traitlets
@@ -18,6 +18,9 @@ from PIL import Image
 
 from fedkit._disk.files import StrPath
 from fedkit._html import render, render_for_notebook, save
+
+type Bundle = dict[str, object]
+"""A cell's output, or its metadata, by MIME type."""
 
 STATIC = Path(__file__).parent / "static"
 _IMPORT = re.compile(r'^import \{[^}]*\} from "(\.[^"]+)";\n', re.MULTILINE)
@@ -45,12 +48,12 @@ class Widget(anywidget.AnyWidget):
         """A still picture of the widget, as a Matplotlib figure."""
         raise NotImplementedError
 
-    def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _repr_mimebundle_(self, **options: object) -> tuple[Bundle, Bundle]:
         """HTML that holds the whole widget, and its picture for wherever scripts do not run.
 
         The usual output of a widget only points into the kernel, and reads "model not found" once that has gone.
         """
-        data, metadata = super()._repr_mimebundle_(**options) or ({}, {})
+        data, metadata = super()._repr_mimebundle_() or ({}, {})
         picture = self._still()
         if hasattr(sys.modules["__main__"], "__vsc_ipynb_file__"):  # VS Code links only the usual output to a kernel.
             return data | {"image/png": picture}, metadata

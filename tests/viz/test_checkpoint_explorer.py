@@ -28,7 +28,7 @@ def test_it_shows_the_keys_that_tensorflow_lists_whatever_it_is_given(tmp_path):
         view = fk.viz.explorer(source)
         assert {key for node in view.nodes for key in node.get("keys", ())} == stored
         assert {node["path"] for node in view.nodes if node["empty"]} == {"nothing", "optimizer"}
-        assert view.nodes[1]["links"] == [["deep", 2, "alias"], ["up", 0, "alias"]]
+        assert view.nodes[1]["links"] == [("deep", 2, "alias"), ("up", 0, "alias")]
         assert str(tmp_path) not in view.to_html() + repr(view)
 
 

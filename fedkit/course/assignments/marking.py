@@ -2,7 +2,7 @@
 
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import traitlets
 from matplotlib.figure import Figure
@@ -15,6 +15,19 @@ from fedkit.course.assignments.rows import Row
 from fedkit.course.assignments.spreadsheets import SheetInUse, numeral
 from fedkit.errors import AssignmentError
 from fedkit.viz.widget import Widget
+
+
+class Request(TypedDict, total=False):
+    """What the browser sends."""
+
+    key: str
+    """Of the row to show."""
+    question: int
+    enter: dict[str, str]
+    """Text to store in that row, by column."""
+    seen: dict[str, str]
+    """The digests of the answers that the marker had on screen."""
+    ticket: int
 
 
 class Marking(Widget):
@@ -30,8 +43,8 @@ class Marking(Widget):
         super().__init__()
 
     @traitlets.observe("_request")
-    def _answer(self, _: object) -> None:
-        self._reply = self.reply(self._request) | {"ticket": self._request["ticket"]}
+    def _answer(self, change: traitlets.Bunch) -> None:
+        self._reply = self.reply(change.new) | {"ticket": change.new["ticket"]}
 
     def figure(self) -> Figure:
         """Only a title, so that a saved notebook holds no student's work."""
@@ -42,9 +55,9 @@ class Marking(Widget):
     def __repr__(self) -> str:
         return "<The marking view. Run this cell in JupyterLab.>"
 
-    def reply(self, request: dict[str, Any]) -> dict[str, Any]:
+    def reply(self, request: Request) -> dict[str, object]:
         """Store what the browser sends to "enter" for the row with "key", and describe that row's "question"."""
-        page: dict[str, Any] = {}
+        page: dict[str, object] = {}
         try:
             with self._book.rows() as rows:
                 rows = {key: row for key, row in rows.items() if row.questions}
@@ -60,7 +73,7 @@ class Marking(Widget):
             return {"error": str(error)}
         return page
 
-    def _page(self, rows: dict[str, Row], request: dict[str, Any]) -> dict[str, Any]:
+    def _page(self, rows: dict[str, Row], request: Request) -> dict[str, object]:
         if request.get("key") in rows:
             key = request["key"]
             question = min(request["question"], len(rows[key].questions) - 1)

@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 from fedkit.course.assignments.sources import Assignment
 from fedkit.errors import check_choice
 
+type Stored = dict[str, Any]
+"""A part of a notebook's JSON, which may be damaged."""
+
 _SHOWN_TYPES = ("image/png", "image/jpeg", "image/gif", "image/svg+xml", "text/html", "text/markdown", "text/latex")
 _MOST_OUTPUT, _MOST_TEXT = 5_000_000, 10_000
 _PROMPT_CHARACTERS = 30
@@ -86,7 +89,7 @@ def digest(cells: list[Cell]) -> str:
     return hashlib.sha256(json.dumps([cell.source.strip() for cell in cells]).encode()).hexdigest()[:16]
 
 
-def read_cells(stored: dict[str, Any]) -> list[Cell]:
+def read_cells(stored: Stored) -> list[Cell]:
     """The cells of a notebook's JSON. Outputs are kept from the end, where the experiment is, up to a limit."""
     cells, room = [], _MOST_OUTPUT
     for cell in reversed(stored["cells"]):
@@ -105,7 +108,7 @@ def read_cells(stored: dict[str, Any]) -> list[Cell]:
     return cells[::-1]
 
 
-def _outputs(cell: dict[str, Any]) -> Iterator[Output]:
+def _outputs(cell: Stored) -> Iterator[Output]:
     for name, bundle in (cell.get("attachments") or {}).items():
         yield _richest(bundle)._replace(name=name)
     for output in cell.get("outputs", ()):
@@ -113,7 +116,7 @@ def _outputs(cell: dict[str, Any]) -> Iterator[Output]:
         yield _richest(output.get("data") or {"text/plain": text})
 
 
-def _richest(bundle: dict[str, Any]) -> Output:
+def _richest(bundle: Stored) -> Output:
     if kind := next((kind for kind in _SHOWN_TYPES if kind in bundle), None):
         return Output(kind, "".join(bundle[kind]))
     text = "".join(bundle.get("text/plain", ""))

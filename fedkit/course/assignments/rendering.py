@@ -4,7 +4,6 @@ import base64
 import html
 import re
 from collections.abc import Sequence
-from typing import Any
 from urllib.parse import unquote
 
 import nh3
@@ -84,7 +83,7 @@ def _tag_or_text(text: str) -> str:
     return text if _TAG.fullmatch(text) else html.escape(text)
 
 
-def _formula(latex: str, options: dict[str, Any] | None = None) -> str:
+def _formula(latex: str, options: dict[str, object] | None = None) -> str:
     try:
         if len(latex) <= _LONGEST_FORMULA and not re.search(r"\\(def|(re)?new)(?!line)", latex):  # Macros can explode.
             latex = re.sub(r"\\(begin|end)\{equation\*?\}", "", latex).replace("{aligned}", "{align*}")
