@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 import fedkit as fk
 from fedkit.analysis import style
 from fedkit.checkpoint.display import count
-from fedkit.course.playground import digits_task
+from fedkit.course.digits import digits_task
 from fedkit.engine import Protocol
 from fedkit.errors import FedkitError, SettingError, check_choice, check_count
 from fedkit.snapshot import FILES, PARTS

@@ -37,9 +37,9 @@ class Followed:
         vars(renewed := copy.copy(self._value)).update(edited)
         return renewed
 
-    def _successor(self, old: object, names: list[str]) -> Any:
+    def _successor[Value](self, old: Value, names: list[str]) -> Value:
         """What one of its names has come to mean, unless that is another kind of thing, as in a loop over rules."""
-        now = (self._namespace.get(name) for name in names)
+        now = (self._namespace[name] for name in names if name in self._namespace)
         return next((new for new in now if new is not old and _kind(new) == _kind(old)), old)
 
 

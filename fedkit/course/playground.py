@@ -5,17 +5,13 @@ other cells can run in between, and closing the page stops the work.
 """
 
 import copy
-import inspect
 import math
-import re
 import sys
 import time
 import traceback
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import networkx as nx
 import numpy as np
@@ -24,21 +20,19 @@ from IPython.core.getipython import get_ipython
 from matplotlib.figure import Figure
 
 import fedkit as fk
-from fedkit._fingerprint import describe
 from fedkit.analysis.metrics import choose_metric
 from fedkit.analysis.runs import on_training_rows
 from fedkit.analysis.style import PALETTE
-from fedkit.course.edits import Followed, Namespace, names_of
+from fedkit.course.digits import digits_task
+from fedkit.course.edits import names_of
+from fedkit.course.menu import Menu, Strategies
 from fedkit.data.examples import Examples
 from fedkit.engine import Protocol
 from fedkit.errors import FedkitError, SettingError, check_choice, check_count, check_number
-from fedkit.strategies.base import Strategy, StrategyLike
-from fedkit.strategies.own import as_strategy
+from fedkit.strategies.base import Strategy
 from fedkit.trace import ROUND_COLUMNS
 from fedkit.viz.runs import numbers
-from fedkit.viz.widget import Widget
-
-type Strategies = StrategyLike | Iterable[StrategyLike] | Mapping[str, StrategyLike]
+from fedkit.viz.widget import Bundle, Widget
 
 _SLICE_SECONDS = 0.08
 _FEWEST_SLICES = 40
@@ -57,19 +51,6 @@ def run_from_playground():  # Leaves your variables alone.
 
 playground_trace = run_from_playground()
 fk.analysis.plot_metric(playground_trace, {metric}against={against!r}){limits};"""
-
-
-def digits_task(clients: int = 50, seed: int = 0) -> fk.KerasTask:
-    """A small network that reads handwritten digits. Its first weights follow from `seed`."""
-    import keras
-
-    model = keras.Sequential([keras.Input((64,))])
-    for layer, (units, activation) in enumerate([(32, "relu"), (10, "softmax")]):
-        model.add(
-            keras.layers.Dense(units, activation, kernel_initializer=keras.initializers.GlorotUniform(2 * seed + layer))
-        )
-    model.compile(keras.optimizers.SGD(0.1), "sparse_categorical_crossentropy", metrics=["accuracy"])
-    return fk.KerasTask(model, fk.data.partition(fk.data.digits(), fk.data.IID(), clients, seed), batch_size=10)
 
 
 class Playground(Widget):
@@ -104,7 +85,7 @@ class Playground(Widget):
     setup = traitlets.Dict().tag(sync=True)
     shown_code = traitlets.Unicode().tag(sync=True)
     error = traitlets.Unicode().tag(sync=True)
-    earlier = traitlets.List[dict[str, Any]]().tag(sync=True)
+    earlier = traitlets.List(traitlets.Dict()).tag(sync=True)
     current = traitlets.Dict().tag(sync=True)
     # A request is a trait and not a message, so that it cannot overtake a change of setting.
     request = traitlets.Dict().tag(sync=True)
@@ -126,25 +107,20 @@ class Playground(Widget):
             raise SettingError(
                 "Give a KerasTask and the data set to divide, as in Playground(task, fk.data.digits()), or neither."
             )
-        own = _by_name(strategies)
-        usual = [fk.FedAvg(), fk.FedBuff(), fk.FedAsync(), fk.FedAvgM(), fk.FedAdam(), fk.FedProx(mu=0.1), fk.Median()]
         self._namespace = sys._getframe(1).f_globals
-        given = {type(strategy).__name__: strategy for strategy in usual} | own
-        self._followed = {name: Followed(strategy, self._namespace) for name, strategy in given.items()}
+        self._menu = Menu(strategies, self._namespace)
         self._given = task is not None
         self.task = digits_task() if task is None else task
         self.dataset = fk.data.digits() if dataset is None else dataset
         self._seconds, self._seed, self._clients = seconds, seed, len(self.task.clients)
         self._simulation: fk.Simulation | None = None
         self._simulated: dict[str, str] = {}
-        self._last_trained: dict[str, str] = {}
-        self._runs, self._edits = 0, Counter[str]()
+        self._runs = 0
         self.traces: dict[str, fk.Trace] = {}
         """The record behind each curve, by its label."""
-        super().__init__(setup={"strategies": list(given), "clients": self._clients, "seconds": seconds})
+        super().__init__(setup={"strategies": self._menu.names, "clients": self._clients, "seconds": seconds})
         self.numbered.append(self)
-        strategy, concurrency = next(iter(own), self.strategy), min(self.concurrency, self._clients)
-        self._choose({"strategy": strategy, "concurrency": concurrency, **settings})
+        self._choose({"strategy": self._menu.first, "concurrency": min(self.concurrency, self._clients), **settings})
         if shell := get_ipython():  # A cell may give the playground a name, or edit a strategy.
             shell.events.register("post_run_cell", self._show_code)
         # Compile now, so that Start answers at once.
@@ -153,20 +129,17 @@ class Playground(Widget):
     @property
     def strategies(self) -> dict[str, Strategy]:
         """The menu's strategies, as the notebook now defines them."""
-        return {name: as_strategy(followed.latest()) for name, followed in self._followed.items()}
+        return {name: self._menu.latest(name) for name in self._menu.names}
 
     def fresh(self, name: str) -> Strategy:
         """A copy of one of `strategies`, so that whatever a run stores in it does not reach the next run."""
-        check_choice("strategy", name, self._followed)
-        return copy.deepcopy(as_strategy(self._followed[name].latest()))
+        return copy.deepcopy(self._menu.latest(name))
 
     @property
     def code(self) -> str:
         """What makes and draws the current setting's curve, when it is run where the playground was made."""
         known_as = names_of(self, self._namespace) or [f"fk.course.Playground.numbered[{self.numbered.index(self)}]"]
-        strategy = f"{known_as[0]}.fresh({self.strategy!r})"
-        with suppress(Exception):  # Such a repr is not code. A fault in the strategy is reported by Start.
-            strategy = _as_code(as_strategy(self._followed[self.strategy].latest()), self._namespace) or strategy
+        strategy = self._menu.as_code(self.strategy) or f"{known_as[0]}.fresh({self.strategy!r})"
         protocol = {
             "Sync": f"fk.Sync({strategy}, cohort={self.concurrency})",
             "Async": f"fk.Async({strategy}, concurrency={self.concurrency}, buffer={self.buffer})",
@@ -208,7 +181,7 @@ class Playground(Widget):
             self.answered = self.request["number"]
 
     def _choose(self, settings: Mapping[str, str | float]) -> None:
-        choices = {"protocol": ("Sync", "Async", "Gossip"), "strategy": self._followed}
+        choices = {"protocol": ("Sync", "Async", "Gossip"), "strategy": self._menu.names}
         for name, value in settings.items():
             check_choice("A setting", name, _SETTINGS)
             if name in choices:
@@ -234,7 +207,7 @@ class Playground(Widget):
         finally:
             self._simulated = self._setting()  # Afterwards, since a strategy may write to the notebook's variables.
             if rule := self._simulated.get("rule"):
-                self._last_trained[self.strategy] = rule
+                self._menu.was_trained(self.strategy, rule)
             trace = self.traces[self.current["label"]] = simulation.trace
             self.current = self.current | _curve(trace, self._seconds) | {"finished": finished}
         return trace
@@ -244,16 +217,16 @@ class Playground(Widget):
         unused = {"Sync": ["buffer"], "Async": [], "Gossip": ["strategy", "concurrency", "buffer"]}[self.protocol]
         setting = {name: str(getattr(self, name)) for name in _SETTINGS if name not in unused}
         if "strategy" in setting:
-            setting["rule"] = str(describe(self._followed[self.strategy].latest(), "rule"))
+            setting["rule"] = self._menu.rule(self.strategy)
         return setting
 
     def _begin_curve(self) -> None:
         self.earlier = [*self.earlier, self.current][1 - _MOST_CURVES :] if self.current else []
         self.traces = {curve["label"]: self.traces[curve["label"]] for curve in self.earlier}
-        if (rule := self._setting().get("rule")) and rule != self._last_trained.get(self.strategy, rule):
-            self._edits[self.strategy] += 1
-        name = f"{self.strategy} (edit {edits})" if (edits := self._edits[self.strategy]) else self.strategy
-        arithmetic = "on a ring" if self.protocol == "Gossip" else f"{name}, {self.concurrency} at once"
+        if self.protocol == "Gossip":
+            arithmetic = "on a ring"
+        else:
+            arithmetic = f"{self._menu.new_label(self.strategy)}, {self.concurrency} at once"
         buffer = f", buffer {self.buffer}" if self.protocol == "Async" else ""
         dropout = f", dropout {self.dropout:g}" if self.dropout else ""
         label = f"{self._runs + 1}. {self.protocol} {arithmetic}{buffer}, α {self.alpha:g}, σ {self.sigma:g}{dropout}"
@@ -278,7 +251,7 @@ class Playground(Widget):
     def _show_code(self, cell: object = None) -> None:
         self.shown_code = self.code
 
-    def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _repr_mimebundle_(self, **options: object) -> tuple[Bundle, Bundle]:
         self._show_code()
         return super()._repr_mimebundle_(**options)
 
@@ -309,29 +282,7 @@ class Playground(Widget):
         return f"<Playground: {self._clients} clients, {len(self.traces)} curves>"
 
 
-def _by_name(strategies: Strategies) -> dict[str, Strategy]:
-    if isinstance(strategies, Mapping):
-        return {str(name): as_strategy(strategy) for name, strategy in strategies.items()}
-    listed = list(strategies) if isinstance(strategies, Iterable) else [strategies]
-    named = {repr(strategy): strategy for strategy in map(as_strategy, listed)}
-    if len(named) < len(listed):
-        raise SettingError('Two strategies have the same name. Name them yourself: strategies={"a": ..., "b": ...}.')
-    return named
-
-
-def _as_code(strategy: Strategy, namespace: Namespace) -> str | None:
-    """Its repr, if that makes an equal strategy from the library's classes and the notebook's functions."""
-
-    def qualified(match: re.Match[str]) -> str:
-        return f"fk.{match[0]}" if hasattr(fk, match[0]) else f"fk.strategies.{match[0]}"
-
-    code = re.sub(r"\b[A-Z]\w*(?=\()", qualified, repr(strategy))
-    functions = {name: value for name, value in list(namespace.items()) if inspect.isfunction(value)}
-    made = eval(code, functions | {"fk": fk, "__builtins__": {}})
-    return code if as_strategy(made) == strategy else None
-
-
-def _curve(trace: fk.Trace, seconds: float) -> dict[str, Any]:
+def _curve(trace: fk.Trace, seconds: float) -> dict[str, object]:
     """Some of the rounds made within `seconds`. The last is repeated at the present, since its model still stands."""
     rows = trace.round_rows[trace.round_rows["time"] <= seconds]
     kept = np.linspace(0, len(rows) - 1, min(len(rows), _POINTS_IN_A_CURVE)).round().astype(int)

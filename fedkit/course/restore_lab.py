@@ -1,63 +1,26 @@
-"""Change a model after it was saved, guess what a restore will do, and find out.
-
-The program that the lab shows is the program that it runs. Every saved layer is filled with its own number and
-every new one with 0, so a look at a variable tells where its value came from.
-"""
+"""Change a model after it was saved, guess what a restore will do, and find out."""
 
 import itertools
 import tempfile
-import traceback
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import tensorflow as tf
 import traitlets
 from matplotlib.figure import Figure
 
 from fedkit import checkpoint
 from fedkit.checkpoint.graph import VARIABLE, Graph
 from fedkit.checkpoint.plan import Plan
-from fedkit.errors import RestoreError, check_choice
+from fedkit.course.restore_program import CHANGES, SAVED, Program, Repaired, Restored, fill_of, save_original
+from fedkit.errors import check_choice
 from fedkit.viz.graph_data import Drawn, drawn_graph
 from fedkit.viz.graph_picture import COLORS, FONT, TreePicture, blank_axes, fitted
 from fedkit.viz.widget import View
 
-SAVED = {"encoder": 1, "middle": 2, "decoder": 3}
-_ANY_LAYER = ("keep", "rename", "reshape", "tie", "delay", "remove")
-CHANGES = {"encoder": _ANY_LAYER[:3], "middle": _ANY_LAYER, "decoder": _ANY_LAYER, "extra": ("none", "add")}
-_NEW_NAMES = {"encoder": "stem", "middle": "hidden", "decoder": "head"}
-_RESTORE = "status = net.read(path)  # A restore, with no save_counter."
 _TONES = {"loaded": "blue", "deferred": "purple", "untouched": "orange", "unused": "grey"}
 _TONES |= {"may load": "grey", "not reached": "orange"}
 _ARRIVING = ("loaded", "misplaced", "deferred")
 _STAGES = ("guess", "predict", "run", "repair")
-
-
-class Dense(tf.Module):
-    """A layer's variables, all equal to `fill`. They bear its `name`, as a Keras layer's do."""
-
-    def __init__(self, name: str, units: int = 4, fill: float = 0) -> None:
-        self.kernel = tf.Variable(tf.fill([4, units], float(fill)), name=f"{name}/kernel")
-        self.bias = tf.Variable(tf.fill([units], float(fill)), name=f"{name}/bias")
-
-
-class Restored(NamedTuple):
-    """What TensorFlow really did."""
-
-    holds: dict[str, list[int]]
-    """The numbers in each live layer's variables."""
-    error: str
-    """What the restore raised, if anything."""
-    consumed: bool
-    """Whether `assert_consumed` passed."""
-
-
-class Repaired(NamedTuple):
-    """What `fk.checkpoint.repair` did."""
-
-    holds: dict[str, list[int]]
-    plan: Plan
-    """If it is not `ok`, then `repair` needed `partial=True`."""
 
 
 class RestoreLab(View):
@@ -78,10 +41,7 @@ class RestoreLab(View):
 
     def __init__(self, **changes: str) -> None:
         self._folder = tempfile.TemporaryDirectory()
-        saved = tf.train.Checkpoint()
-        for name, fill in SAVED.items():
-            setattr(saved, name, Dense(name, fill=fill))
-        self.path: str = saved.write(f"{self._folder.name}/ckpt")
+        self.path = save_original(f"{self._folder.name}/ckpt")
         self.plan: Plan
         """fedkit's prediction for the current changes."""
         self.restored: Restored | None = None
@@ -126,57 +86,43 @@ class RestoreLab(View):
 
     def _worked_out(
         self, changes: dict[str, str], stage: str
-    ) -> tuple[Plan, Restored | None, Repaired | None, dict[str, Any]]:
+    ) -> tuple[Plan, Restored | None, Repaired | None, dict[str, object]]:
         """The prediction, what has really happened by this stage, and the scene that shows them."""
-        layers, before, after = _program(changes)
-        space, load, error = self._space(before), _RESTORE, ""
-        plan = checkpoint.explain(self.path, space["net"])
-        has_run = stage in ("run", "repair")
-        try:
-            exec(load if has_run else "", space)
-        except ValueError as raised:
-            error = str(raised)
-            _expect_partial(raised)
-        live, holds = _finish(space, after, layers)
-        restored = Restored(holds, error, not error and _is_consumed(space["status"])) if has_run else None
+        program, restored, repaired = Program(changes, self.path), None, None
+        plan = checkpoint.explain(self.path, program.net)
+        if stage in ("run", "repair"):
+            restored = program.restore()
+        else:
+            program.finish()
+        live = checkpoint.walk(program.net)
         fills = {node.id: SAVED[key.split("/")[0]] for node in plan.saved.nodes for key in node.keys.values()}
         joins = _joins(plan, live)
         predicted = _predicted(plan, live, joins, fills)
         if predicted["raises"]:
             _allow_for_the_error(joins, live if restored else None)
 
-        repaired = None
         if stage == "repair":
-            space, load = self._space(before), "plan = repair(path, net)"
-            try:
-                exec(load, space)
-            except RestoreError:
-                exec(load := "plan = repair(path, net, partial=True)", space)
-            live, holds = _finish(space, after, layers)
-            repaired, joins = Repaired(holds, space["plan"]), _joins(space["plan"], live)
+            program = Program(changes, self.path)
+            repaired = program.repair()
+            live = checkpoint.walk(program.net)
+            joins = _joins(repaired.plan, live)
 
-        live_fills = {node.id: _fill(live.objects[node.id]) for node in live.nodes if node.has_value}
-        scene = {
+        live_fills = {node.id: fill_of(live.objects[node.id]) for node in live.nodes if node.has_value}
+        scene: dict[str, object] = {
             "changes": changes,
             "stage": stage,
             "options": CHANGES,
             "fills": SAVED,
-            "code": "\n".join([*before, load, *after]),
-            "layers": layers,
+            "code": program.code,
+            "layers": program.layers,
             "saved": _drawn(plan.saved, fills, list(SAVED)),
-            "live": _drawn(live, live_fills, layers),
-            "joins": [] if stage == "guess" else joins,
+            "live": _drawn(live, live_fills, program.layers),
+            "joins": [] if stage == "guess" else [vars(join) | {"tone": join.tone} for join in joins],
             "predicted": None if stage == "guess" else predicted,
             "restored": restored and restored._asdict(),
             "repaired": repaired and {"holds": repaired.holds, "ok": repaired.plan.ok},
         }
         return plan, restored, repaired, scene
-
-    def _space(self, lines: list[str]) -> dict[str, Any]:
-        """The program's variables, once these lines have run."""
-        space = {"tf": tf, "Dense": Dense, "path": self.path, "repair": checkpoint.repair}
-        exec("\n".join(lines), space)
-        return space
 
     def figure(self) -> Figure:
         """The saved and the live graph, joined by the prediction once it has been asked for."""
@@ -193,11 +139,7 @@ class RestoreLab(View):
                 line = "-" if join["status"] == "loaded" else "--"
                 axes.plot([left + len(join["status"]) + 1, left + 16, right], [y, y, end[1]], line, color=color)
         axes.text(0, -0.5, "In the file", FONT, weight="bold")
-        title = (
-            "In memory, "
-            + ("after" if self.restored else "before")
-            + (" the repair" if self.repaired else " the restore")
-        )
+        title = f"In memory, {'after' if self.restored else 'before'} the {'repair' if self.repaired else 'restore'}"
         axes.text(width, -0.5, title, FONT, weight="bold", ha="right")
         return fitted(axes, width, max(saved.rows, live.rows))
 
@@ -207,27 +149,23 @@ class RestoreLab(View):
         return f"<Restore lab: {', '.join(made) or 'nothing changed'}>"
 
 
-def _program(changes: dict[str, str]) -> tuple[list[str], list[str], list[str]]:
-    """The live model's layers, the lines that run before the restore, and those that run after it."""
-    layers, before, after = list[str](), ["net = tf.train.Checkpoint()"], list[str]()
-    for layer in CHANGES:
-        change = changes[layer]
-        if change not in ("none", "remove"):
-            layers.append(_NEW_NAMES[layer] if change == "rename" else layer)
-            value = {"reshape": f'Dense("{layer}", 8)', "tie": f"net.{layers[0]}"}.get(change, f'Dense("{layer}")')
-            (after if change == "delay" else before).append(f"net.{layers[-1]} = {value}")
-    return layers, before, after
+@dataclass
+class _Join:
+    """An outcome, and the saved and the live node that it joins."""
+
+    status: str
+    reason: str
+    layer: str
+    saved: int | None
+    live: int | None
+
+    @property
+    def tone(self) -> str:
+        return _TONES.get(self.status, "red")
 
 
-def _finish(space: dict[str, Any], lines: list[str], layers: list[str]) -> tuple[Graph, dict[str, list[int]]]:
-    """Run the rest of the program. Returns the live graph, and the numbers that each layer holds."""
-    exec("\n".join(lines), space)
-    net = space["net"]
-    return checkpoint.walk(net), {name: sorted(set(map(_fill, getattr(net, name).variables))) for name in layers}
-
-
-def _joins(plan: Plan, live: Graph) -> list[dict[str, Any]]:
-    """Each outcome with the nodes that it joins. `live` also has the layers that were made after the plan."""
+def _joins(plan: Plan, live: Graph) -> list[_Join]:
+    """`live` also has the layers that were made after the plan."""
     by_path = {live.path(node.id): node.id for node in live.nodes}
     by_object = {id(thing): node for node, thing in enumerate(live.objects)}
     joins = []
@@ -236,32 +174,30 @@ def _joins(plan: Plan, live: Graph) -> list[dict[str, Any]]:
             target: int | None = by_object[id(plan.live.objects[outcome.live])]
         else:
             target = None if outcome.status == "unused" else by_path.get(outcome.path)
-        words = {"status": outcome.status, "reason": f"{outcome.reason} {outcome.fix}".strip()}
-        words["layer"] = outcome.path.split("/")[0]
-        joins.append(words | {"saved": outcome.saved, "live": target, "tone": _TONES.get(outcome.status, "red")})
+        reason = f"{outcome.reason} {outcome.fix}".strip()
+        joins.append(_Join(outcome.status, reason, outcome.path.split("/")[0], outcome.saved, target))
     return joins
 
 
-def _allow_for_the_error(joins: list[dict[str, Any]], after: Graph | None) -> None:
+def _allow_for_the_error(joins: list[_Join], after: Graph | None) -> None:
     """A restore that raises stops midway. Only the variables, `after` it has run, tell how far it got."""
     for join in joins:
-        if join["status"] not in _ARRIVING or join["live"] is None:
+        if join.status not in _ARRIVING or join.live is None:
             continue
         if after is None:
-            join |= {"status": "may load", "reason": "The restore may raise before it gets here."}
-        elif not _fill(after.objects[join["live"]]):
-            join |= {"status": "not reached", "reason": "The restore raised before it got here."}
-        join["tone"] = _TONES.get(join["status"], "red")
+            join.status, join.reason = "may load", "The restore may raise before it gets here."
+        elif not fill_of(after.objects[join.live]):
+            join.status, join.reason = "not reached", "The restore raised before it got here."
 
 
-def _predicted(plan: Plan, live: Graph, joins: list[dict[str, Any]], fills: dict[int, int]) -> dict[str, Any]:
+def _predicted(plan: Plan, live: Graph, joins: list[_Join], fills: dict[int, int]) -> dict[str, object]:
     """The plan, put as answers to the lab's questions."""
-    arriving = {join["live"]: fills[join["saved"]] for join in joins if join["status"] in _ARRIVING}
+    arriving = {join.live: fills[join.saved] for join in joins if join.status in _ARRIVING and join.saved is not None}
     holds = {
         name: sorted({arriving.get(variable, 0) for variable in live.nodes[layer].children.values()})
         for name, layer in live.nodes[0].children.items()
     }
-    return {"holds": holds, "raises": any("mismatch" in join["status"] for join in joins), "ok": plan.ok}
+    return {"holds": holds, "raises": any("mismatch" in join.status for join in joins), "ok": plan.ok}
 
 
 def _drawn(graph: Graph, fills: dict[int, int], layers: list[str]) -> list[Drawn]:
@@ -271,23 +207,3 @@ def _drawn(graph: Graph, fills: dict[int, int], layers: list[str]) -> list[Drawn
         shape = graph.tensors[graph.nodes[id].keys[VARIABLE]].shape or ()
         nodes[id] |= {"note": f"{'×'.join(map(str, shape))}, all {fill}", "tone": "blue" if fill else "grey"}
     return nodes
-
-
-def _fill(variable: tf.Variable) -> int:
-    return int(variable.numpy().max())
-
-
-def _expect_partial(error: Exception) -> None:
-    """A restore that raises returns no status to say this to, and would print warnings when it is garbage collected."""
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        if hasattr(restore := frame.f_locals.get("checkpoint"), "expect_partial"):
-            restore.expect_partial = True  # type: ignore[union-attr]
-
-
-def _is_consumed(status: Any) -> bool:
-    try:
-        # Without `expect_partial`, TensorFlow prints warnings whenever this restore is garbage collected.
-        status.expect_partial().assert_consumed()
-    except AssertionError:
-        return False
-    return True
