@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import traitlets
@@ -15,9 +15,6 @@ from fedkit.jobs import Vector
 from fedkit.tasks.quadratic import QuadraticTask
 from fedkit.viz.runs import labelled, numbers
 from fedkit.viz.widget import STATIC, View
-
-type Described = dict[str, Any]
-"""One run, as `_described` makes it for the script."""
 
 # A diverging run would shrink the clients to a dot, so the map grows by at most this much to follow a run.
 _MOST_ZOOM_OUT = 3
@@ -55,7 +52,7 @@ class Drift(View):
 
     script = STATIC / "drift.js"
 
-    runs = traitlets.List[Described]().tag(sync=True)
+    runs = traitlets.List(traitlets.Dict()).tag(sync=True)
     bounds = traitlets.List[list[float]]().tag(sync=True)
 
     def figure(self) -> Figure:
@@ -103,7 +100,7 @@ def _bounds(runs: Sequence[Paths]) -> Vector:
     return np.column_stack([points.min(axis=0) - 0.16 * size, points.max(axis=0) + 0.16 * size])
 
 
-def _described(label: str, run: Paths, size: float) -> Described:
+def _described(label: str, run: Paths, size: float) -> dict[str, object]:
     def points(rows: Vector) -> list[list[float | None]]:
         # Far off the map either way, and within what a browser can draw.
         return [numbers(row) for row in rows.clip(run.server[0] - 1000 * size, run.server[0] + 1000 * size)]

@@ -3,16 +3,15 @@
 import { drawCurves } from "./chart.js";
 import { player } from "./player.js";
 import { hosted } from "./host.js";
-import { clamp, frame, html, plural, scale, setAttributes, short, svg, swatch, tooltip, whenRestyled } from "./shared.js";
+import { clamp, frame, html, plural, scale, seriesColor, setAttributes, short, svg, swatch, tooltip, whenRestyled } from "./shared.js";
 
 const WALKING = 0.7;
 const ROUNDS_PER_SECOND = 0.6;
-const CLIENT_COLORS = ["blue", "orange", "green", "red", "purple", "sky"].map((name) => `var(--fk-${name})`);
 // Colour stands for a client here, so runs differ by their line.
 const RUN_DASHES = ["none", "7 4", "2 4", "10 4 2 4"];
 const STAR = "M0-11 3.2-4.4 10.5-3.4 5.2 1.7 6.5 8.9 0 5.5-6.5 8.9-5.2 1.7-10.5-3.4-3.2-4.4Z";
 
-const clientColor = (client) => CLIENT_COLORS[client % CLIENT_COLORS.length];
+const clientColor = (client) => seriesColor(client % 6); // The seventh is the server's.
 
 function render({ model, el, signal }) {
   const runs = model.get("runs");

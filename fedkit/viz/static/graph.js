@@ -2,7 +2,7 @@
 
 import { html, svg } from "./shared.js";
 
-export const ROW = 27;
+const ROW = 27;
 const PILL = { height: 21, padding: 8, gap: 34, longest: 68 };
 const ruler = Object.assign(document.createElement("canvas").getContext("2d"), { font: "13px monospace" });
 
