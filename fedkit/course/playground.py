@@ -17,9 +17,11 @@ import networkx as nx
 import numpy as np
 import traitlets
 from IPython.core.getipython import get_ipython
+from IPython.display import display
 from matplotlib.figure import Figure
 
 import fedkit as fk
+from fedkit._html import render_for_notebook
 from fedkit.analysis.metrics import choose_metric
 from fedkit.analysis.runs import on_training_rows
 from fedkit.analysis.style import PALETTE
@@ -123,6 +125,7 @@ class Playground(Widget):
         self._choose({"strategy": self._menu.first, "concurrency": min(self.concurrency, self._clients), **settings})
         if shell := get_ipython():  # A cell may give the playground a name, or edit a strategy.
             shell.events.register("post_run_cell", self._show_code)
+        self._curves_output = display({}, raw=True, display_id=True) if shell else None
         # Compile now, so that Start answers at once.
         fk.Simulation(self.task, fk.Sync(fk.FedAvg(), cohort=min(self._clients, 20))).run(rounds=1, progress=False)
 
@@ -161,24 +164,37 @@ class Playground(Widget):
     def run(self, **settings: str | float) -> fk.Trace:
         """Move some controls and add their whole curve, as Start would. Errors are raised here."""
         self._choose(settings)
-        return self._train()
+        trace = self._train()
+        self._store_curves()
+        return trace
 
     def reset(self) -> None:
         """Forget all curves."""
         self._simulation, self._runs, self.traces = None, 0, {}
         self.earlier, self.current, self.error = [], {}, ""
+        self._store_curves()
 
     @traitlets.observe("request")
     def _answer(self, change: object) -> None:
+        action = self.request["action"]
         with self.hold_sync():
             try:
-                if self.request["action"] == "reset":
+                if action == "reset":
                     self.reset()
-                else:
+                elif action == "train":
                     self._train(_SLICE_SECONDS, self._seconds / _FEWEST_SLICES)
             except Exception as error:  # Raised in a callback, it would reach nobody.
                 self.error = _explained(error)
             self.answered = self.request["number"]
+        if action == "pause" or self.error or self.current.get("finished"):
+            self._store_curves()
+
+    def _store_curves(self) -> None:
+        """For a saved notebook, once Start has been pressed. Updating the widget's own output would restart it."""
+        if self._curves_output and self.answered:
+            values = {"id": self.model_id, "state": self._shown_state(), "picture": self._still()}
+            html = render_for_notebook("course/static/curves.html", **values)
+            self._curves_output.update({"text/html": html}, raw=True)
 
     def _choose(self, settings: Mapping[str, str | float]) -> None:
         choices = {"protocol": ("Sync", "Async", "Gossip"), "strategy": self._menu.names}

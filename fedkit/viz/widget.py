@@ -70,10 +70,12 @@ class Widget(anywidget.AnyWidget):
             text.set_parse_math(False)  # A dollar sign in a user's label is text, not the start of a formula.
         return png(figure)
 
+    def _shown_state(self) -> dict[str, object]:
+        return {name: value for name, value in self.get_state().items() if not name.startswith(("_", "layout"))}
+
     def _packed(self, **more_state: object) -> str:
         """The script, the styles and the state, as output.html unpacks them."""
-        state = {name: value for name, value in self.get_state().items() if not name.startswith(("_", "layout"))}
-        whole = {"script": self._esm, "styles": self._styles, "state": state | more_state}
+        whole = {"script": self._esm, "styles": self._styles, "state": self._shown_state() | more_state}
         text = json.dumps(whole, separators=(",", ":"), allow_nan=False)
         return base64.b64encode(gzip.compress(text.encode(), compresslevel=6)).decode()
 

@@ -107,6 +107,35 @@ def test_start_trains_the_edited_strategy_and_the_copied_code_draws_its_curve(la
     assert lab.value("playground_trace == [*playground.traces.values()][-1]")
 
 
+def test_a_saved_notebook_keeps_the_curves_that_start_added(lab, show):
+    widget = show("seconds=3, strategies={'</script>': fk.FedAvg()}")
+    status, curves = widget.locator(".fk-status"), widget.locator(".fk-curves > div")
+    button(widget, "Start").press("Enter")
+    expect(status).to_contain_text("Finished")
+    lab.value("setattr(playground, '_seconds', 100_000)")
+    widget.get_by_label("Protocol").select_option("Async")
+    button(widget, "Start").press("Enter")
+    expect(curves).to_have_count(2)
+    button(widget, "Pause").press("Enter")
+    expect(status).to_contain_text("Paused")
+    lab.value("0")  # The kernel has done all that it was asked.
+    expect(button(widget, "Start")).to_be_focused()
+    expect(lab.outputs(0).locator("img")).to_have_count(0)
+    shown = curves.all_text_contents()
+    lab.save()
+
+    saved = (lab.folder / "test.ipynb").read_text("utf-8")
+    assert lab.value("playground._still()") in saved  # What is left where scripts do not run.
+    (lab.folder / "copy.ipynb").write_text(saved, "utf-8")  # It gets a kernel of its own.
+    try:
+        lab.open("copy.ipynb")
+        expect(lab.page.locator(".fk-no-kernel")).to_be_visible()
+        expect(curves).to_have_text(shown)
+        expect(widget.get_by_label("Protocol")).to_have_value("Async")
+    finally:
+        lab.open("test.ipynb")
+
+
 EVERY_OTHER_WIDGET = """
 from unittest.mock import patch
 import tensorflow as tf

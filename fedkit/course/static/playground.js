@@ -51,7 +51,7 @@ function render({ model, el, signal }) {
     return control;
   }
 
-  const start = html("button", { class: "fk-primary", onclick: () => (training ? pause() : train()) });
+  const start = html("button", { class: "fk-primary", onclick: () => (training ? stopWith("pause") : train()) });
   const status = html("span", { class: "fk-muted fk-status" });
   const error = html("div", { class: "fk-error", role: "alert" });
   const code = html("div", { class: "fk-code", tabindex: 0, role: "figure", "aria-label": "Code for this setting" });
@@ -81,9 +81,9 @@ function render({ model, el, signal }) {
     showStatus();
   }
 
-  function reset() {
+  function stopWith(action) {
     training = false;
-    ask("reset");
+    ask(action);
   }
 
   function onAnswer() {
@@ -159,7 +159,7 @@ function render({ model, el, signal }) {
       html(
         "div",
         { class: "fk-stack fk-results" },
-        html("div", { class: "fk-row" }, start, html("button", { onclick: reset }, "Reset"), status),
+        html("div", { class: "fk-row" }, start, html("button", { onclick: () => stopWith("reset") }, "Reset"), status),
         error,
         chart,
         html(

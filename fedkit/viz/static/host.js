@@ -38,7 +38,8 @@ export function hosted(render) {
       const isKnown = [...document.head.children].some((part) => part.textContent === shared);
       if (!isKnown) document.head.append(html("style", {}, shared));
       place.closest(".jp-RenderedHTMLCommon")?.classList.remove("jp-RenderedHTMLCommon"); // It restyles tables and SVG.
-      place.replaceChildren(html("style", {}, own), whileOnPage((el, signal) => mount(el, (name) => state[name], signal)));
+      const saved = (name) => window.fedkitLater?.[state._link?.id]?.[name] ?? state[name]; // See the playground's curves.html.
+      place.replaceChildren(html("style", {}, own), whileOnPage((el, signal) => mount(el, saved, signal)));
     },
   };
 }
