@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -25,11 +25,8 @@ from fedkit.release.releaser import Releaser
 from fedkit.round_log import RoundLog, Until
 from fedkit.snapshot import Snapshot
 from fedkit.strategies.base import StrategyLike
-from fedkit.tasks.base import Task
+from fedkit.tasks.base import KerasModel, Task
 from fedkit.trace import Trace
-
-if TYPE_CHECKING:
-    import keras
 
 _SECONDS_BEFORE_PROGRESS_BAR = 2
 _SETTINGS = ("protocol", "network", "seed", "evaluate_every")
@@ -203,7 +200,7 @@ class Simulation:
         return self.version.weights
 
     @property
-    def model(self) -> keras.Model:
+    def model(self) -> KerasModel:
         """A new, compiled Keras model that holds the current weights."""
         return self.task.to_keras(self.version)
 
@@ -220,7 +217,7 @@ class Simulation:
         """The model that this client would use: with its personal layers, own weights or gossip node's."""
         return self._engine.protocol.client_model(self._engine, self._position(client))
 
-    def client_model(self, client: ClientId) -> keras.Model:
+    def client_model(self, client: ClientId) -> KerasModel:
         """A new, compiled Keras model that holds the `client_version`."""
         return self.task.to_keras(self.client_version(client))
 

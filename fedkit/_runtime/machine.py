@@ -20,3 +20,10 @@ def memory_limit() -> int:
     stated = [path.read_text("utf-8").strip() for path in _CONTAINER_LIMITS if path.exists()]
     stated.append(os.environ.get("MEM_LIMIT", ""))
     return min([psutil.virtual_memory().total, *(int(limit) for limit in stated if limit.isdigit() and int(limit))])
+
+
+def free_memory() -> int:
+    """The bytes that this process could still take."""
+    import psutil
+
+    return min(psutil.virtual_memory().available, memory_limit() - psutil.Process().memory_info().rss)

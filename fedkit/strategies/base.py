@@ -4,18 +4,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 from fedkit._disk.codec import tagged
 from fedkit.averaging import AverageWeights
 from fedkit.errors import SettingError
 from fedkit.jobs import PLAIN_TRAINING, ClientId, Instructions, Model, PlainData, Vector
 from fedkit.strategies.device import Device
-from fedkit.tasks.base import Task
-
-if TYPE_CHECKING:
-    import keras
-    import tensorflow as tf
+from fedkit.tasks.base import KerasModel, Task, Tensor
 
 
 @tagged("Update")
@@ -131,7 +127,7 @@ class Strategy(ABC):
         """The weights to send, and the plain data to keep until this client's next job. `own` is None at first."""
         return device.fit(weights), own
 
-    def penalty(self, model: keras.Model, x: tf.Tensor, y: tf.Tensor, **inputs: tf.Tensor) -> tf.Tensor | float:
+    def penalty(self, model: KerasModel, x: Tensor, y: Tensor, **inputs: Tensor) -> Tensor | float:
         """Added to the loss of each batch, in Keras operations. The `inputs` are the job's `extra`."""
         return 0.0
 

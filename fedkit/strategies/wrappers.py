@@ -2,17 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from fedkit.jobs import ClientId, Instructions, Model, PlainData, Vector, read_only
 from fedkit.strategies.base import Informed, Setting, Strategy, StrategyLike, Update
 from fedkit.strategies.device import Device
 from fedkit.strategies.mean import FedAvg
 from fedkit.strategies.own import as_strategy
-
-if TYPE_CHECKING:
-    import keras
-    import tensorflow as tf
+from fedkit.tasks.base import KerasModel, Tensor
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,7 @@ class Wrapper(Informed):
     def local(self, device: Device, weights: Vector, own: PlainData) -> tuple[Vector, PlainData]:
         return self.strategy.local(device, weights, own)
 
-    def penalty(self, model: keras.Model, x: tf.Tensor, y: tf.Tensor, **inputs: tf.Tensor) -> tf.Tensor | float:
+    def penalty(self, model: KerasModel, x: Tensor, y: Tensor, **inputs: Tensor) -> Tensor | float:
         return self.strategy.penalty(model, x, y, **inputs)
 
     def client_weights(self, weights: Vector, own: PlainData) -> Vector | Model:

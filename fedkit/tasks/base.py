@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedkit._fingerprint import Settled, digest
+from fedkit.data.examples import Arrays, Examples
 from fedkit.errors import FrozenError, SettingError, check_number
 from fedkit.jobs import ClientId, Fit, Fitted, Model, Vector
 
@@ -16,8 +17,10 @@ if TYPE_CHECKING:
     import keras
     import tensorflow as tf
 
-    from fedkit.data.examples import Arrays, Examples
-
+# An alias is looked up late, so Jupyter can show a signature without loading TensorFlow.
+type KerasModel = keras.Model
+type Tensor = tf.Tensor
+type CheckpointRoot = tuple[tf.train.Checkpoint, Callable[[Model], None]]
 
 type ByClient = float | Sequence[float] | Vector | Mapping[Any, float]
 
@@ -123,11 +126,11 @@ class Task(Settled):
         vars(twin).pop("_positions", None)
         return twin
 
-    def to_keras(self, model: Model) -> keras.Model:
+    def to_keras(self, model: Model) -> KerasModel:
         """A new Keras model that holds these values."""
         raise SettingError(f"{type(self).__name__} has no Keras model: use the simulation's `weights`.")
 
-    def released(self, model: Model) -> Vector | keras.Model:
+    def released(self, model: Model) -> Vector | KerasModel:
         """What release managers get as the "model"."""
         return model.weights
 
@@ -142,7 +145,7 @@ class Task(Settled):
             "first weights": digest(*self.initial),
         }
 
-    def checkpoint_root(self) -> tuple[tf.train.Checkpoint, Callable[[Model], None]]:
+    def checkpoint_root(self) -> CheckpointRoot:
         """A `tf.train.Checkpoint` of a private copy of the model, and a function that puts a version into it."""
         import tensorflow as tf
 

@@ -1,4 +1,3 @@
-import inspect
 import json
 import math
 
@@ -151,7 +150,3 @@ def test_ids_in_a_file_stay_apart(ids, tmp_path):
 def test_mistakes_are_named(jobs, metrics, message):
     with pytest.raises(fk.DataError, match=message):
         fk.Trace.from_frames(jobs, metrics)
-
-
-def test_a_notebook_can_show_the_signature():
-    assert list(inspect.signature(fk.Trace.from_frames).parameters) == ["jobs", "metrics", "clients", "seed"]

@@ -17,7 +17,7 @@ from fedkit.data.federated import FederatedData
 from fedkit.errors import DataError, RunError, SettingError, check_count, check_number
 from fedkit.jobs import Fit, Fitted, Model, Vector, read_only
 from fedkit.randomness import derive
-from fedkit.tasks.base import ByClient, Rate, Task, check_rate, counts_by_client, rate_at
+from fedkit.tasks.base import ByClient, CheckpointRoot, Rate, Task, check_rate, counts_by_client, rate_at
 from fedkit.tasks.keras._fast.calls import calls
 from fedkit.tasks.keras._fast.copies import Parcel
 from fedkit.tasks.keras._fast.evaluation import Evaluation
@@ -180,7 +180,7 @@ class KerasTask(Task):
     def released(self, model: Model) -> keras.Model:
         return self.to_keras(model)
 
-    def checkpoint_root(self) -> tuple[tf.train.Checkpoint, Callable[[Model], None]]:
+    def checkpoint_root(self) -> CheckpointRoot:
         copy = self.to_keras(self.initial)
         del copy.optimizer  # Each job has a fresh one.
         return tf.train.Checkpoint(model=copy), partial(self._twin.plain.variables.put, copy=copy)

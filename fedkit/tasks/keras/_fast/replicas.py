@@ -5,13 +5,14 @@ setting for that covers the whole process, and would slow the user's own `model.
 setting of its own, and variables of its own.
 """
 
+import threading
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2
 
-from fedkit._runtime import heap
+from fedkit._runtime import heap, machine
 from fedkit.jobs import Vector
 from fedkit.tasks.keras._fast.graphs import Traced
 from fedkit.tasks.keras._fast.onednn import use_onednn
@@ -19,6 +20,9 @@ from fedkit.tasks.keras._fast.tracing import EXECUTOR, graph_of
 from fedkit.tasks.keras._fast.twin import Twin
 
 type Program = Callable[..., list[Vector]]
+
+# Each session compiles for itself, which for a convolutional model takes about so much memory for a moment.
+_BYTES_TO_COMPILE = 400 * 10**6
 
 
 def program(function: Callable[..., Sequence[tf.Tensor]], specs: Sequence[tf.TensorSpec], twin: Twin) -> Program:
@@ -65,18 +69,23 @@ class Replicas:
             tf.import_graph_def(definition, name="")
         self._dtypes = [spec.dtype.as_numpy_dtype for spec in specs]
         self._idle: list[Program] = []
+        self._room_to_compile = threading.Semaphore(max(1, machine.free_memory() // _BYTES_TO_COMPILE))
 
     def __call__(self, *arrays: Vector) -> list[Vector]:
         try:
-            replica, is_new = self._idle.pop(), False
+            replica = self._idle.pop()
         except IndexError:
-            replica, is_new = self._new_replica(), True
+            with self._room_to_compile:
+                results = self._run(self._new_replica(), arrays)
+                heap.release_freed()
+            return results
+        return self._run(replica, arrays)
+
+    def _run(self, replica: Program, arrays: Sequence[Vector]) -> list[Vector]:
         try:
             return replica(*map(np.asarray, arrays, self._dtypes, strict=False))
         finally:
             self._idle.append(replica)
-            if is_new:
-                heap.release_freed()
 
     def _new_replica(self) -> Program:
         config = tf.compat.v1.ConfigProto(
