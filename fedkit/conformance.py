@@ -4,14 +4,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import optree
 
 from fedkit._disk.codec import pack
 from fedkit.errors import SettingError, StateError, StrategyError
-from fedkit.jobs import ClientId, Instructions, Vector
+from fedkit.jobs import ClientId, Instructions, PlainData, Vector
 from fedkit.network import Network
 from fedkit.protocols.asynchronous import Async
 from fedkit.protocols.selectors import SelectorLike
@@ -101,12 +100,12 @@ def _models(simulation: Simulation) -> list[bytes]:
 class _Watched(Wrapper):
     """Arrays are locked, but the lists and dicts around them are not."""
 
-    def apply(self, weights: Vector, updates: Iterable[Update], state: Any) -> tuple[Vector, Any]:
+    def apply(self, weights: Vector, updates: Iterable[Update], state: PlainData) -> tuple[Vector, PlainData]:
         updates = list(updates)
         with self._unchanged(weights=weights, updates=updates, state=state):
             return self.strategy.apply(weights, updates, state)
 
-    def instruct(self, client: ClientId, state: Any) -> Instructions:
+    def instruct(self, client: ClientId, state: PlainData) -> Instructions:
         with self._unchanged(state=state):
             return self.strategy.instruct(client, state)
 

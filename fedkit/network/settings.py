@@ -24,6 +24,7 @@ from fedkit.trace import Trace
 if TYPE_CHECKING:
     import pandas as pd
 
+type FrameOrPath = pd.DataFrame | StrPath
 type PerClient = ByClient | Law | Callable[[Arrays, Arrays], float]
 
 _AMOUNT = 0.0, np.finfo(float).max, "finite and not negative"
@@ -66,7 +67,7 @@ class Network:
     wakes: PerClient = Uniform(0, 1)  # noqa: RUF009
     """When it comes online, as a fraction of the day."""
     day: float = 86_400.0
-    available: Mapping[Any, Spans] | pd.DataFrame | StrPath | None = None
+    available: Mapping[Any, Spans] | FrameOrPath | None = None
     """In place of `online`: each client's (start, end) pairs, or a table with `client`, `start` and `end`."""
     repeat_every: PerClient = math.inf
     """The seconds after which the intervals of `available` begin again."""
@@ -107,7 +108,7 @@ class Network:
         return cls(seconds=Groups(groups), **settings)
 
     @classmethod
-    def from_table(cls, table: pd.DataFrame | StrPath, client: str | None = None, **settings: Any) -> Self:
+    def from_table(cls, table: FrameOrPath, client: str | None = None, **settings: Any) -> Self:
         """Your own devices, from a DataFrame or a CSV file with one row for each client.
 
         Args:

@@ -63,7 +63,7 @@ def run_locally(parcel: Parcel, workers: int | None, tickets: dict[int, Ticket])
 
 
 def _how_many_fit(first: Future[Outcome], pool: ProcessPoolExecutor) -> int:
-    free = min(psutil.virtual_memory().available, machine.memory_limit() - psutil.Process().memory_info().rss)
+    free = machine.free_memory()
     peak, deadline, is_done = 1, time.monotonic() + _SECONDS_TO_WATCH_FIRST_CELL, False
     while not is_done and time.monotonic() < deadline:
         is_done = bool(wait([first], 0.01).done)
