@@ -124,8 +124,12 @@ def _blas() -> ThreadpoolController:
 
 
 def _uses_onednn() -> bool | None:
-    port = sys.modules.get("tensorflow.python.util._pywrap_util_port")
-    return port.IsMklEnabled() if port else None
+    """None until TensorFlow is loaded."""
+    if "tensorflow" not in sys.modules:
+        return None
+    from fedkit.tasks.keras._fast.onednn import is_used_everywhere
+
+    return is_used_everywhere()
 
 
 def _train(task: _Shipment, strategy: _Shipment, conditions: _Shipment, *rest: Any) -> bytes:

@@ -22,7 +22,7 @@ _FEW = 4
 
 def read_only(array: Vector) -> Vector:
     """Lock `array`, which many jobs may share, and return it."""
-    array.setflags(False)  # With `write=`, it takes twice as long.
+    array.setflags(write=False)
     return array
 
 

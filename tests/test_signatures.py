@@ -8,11 +8,15 @@ import pytest
 PACKAGES = ["", ".analysis", ".checkpoint", ".course", ".data", ".network", ".release", ".strategies", ".viz"]
 
 
+def is_public(name):
+    return name == "__init__" or not name.startswith("_")
+
+
 def callables(package):
     for name in package.__all__:
         value = getattr(package, name)
         members = inspect.getmembers_static(value) if inspect.isclass(value) else []
-        for member in [value, *(getattr(m, "__func__", m) for _, m in members)]:
+        for member in [value, *(getattr(m, "__func__", m) for name, m in members if is_public(name))]:
             if inspect.isfunction(member) and member.__module__.startswith("fedkit"):
                 yield member
 

@@ -10,6 +10,7 @@ from functools import cache
 import tensorflow as tf
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.python.framework.kernels import get_registered_kernels_for_op
+from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
 _CONVOLUTIONS = {
     *("Conv2D", "Conv2DBackpropInput", "Conv2DBackpropFilter"),
@@ -30,6 +31,11 @@ def use_onednn(graph: tf.compat.v1.GraphDef) -> None:
             if _suits(node) and node.attr["T"].type == tf.float32.as_datatype_enum and _has_kernel(node.op):
                 node.op = f"_MklNative{node.op}"
                 node.attr["_kernel"].s = b"MklNameChangeOp"
+
+
+def is_used_everywhere() -> bool:
+    """Whether TensorFlow makes the swap itself in this process."""
+    return IsMklEnabled()
 
 
 def _is_for_xla(function: FunctionDef) -> bool:
