@@ -2,7 +2,7 @@ import signal
 import subprocess
 import sys
 import tracemalloc
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 import pytest
@@ -201,3 +201,16 @@ def test_versions_that_cannot_fit_are_refused_at_the_start(monkeypatch):
 def test_bad_settings(build, message):
     with pytest.raises(fk.SettingError, match=message):
         build()
+
+
+def test_an_update_that_is_kept_unread_has_its_own_delta_and_is_saved_like_any_other():
+    class Keeping:
+        def apply(self, weights, updates, state):
+            return updates[0].weights, state or updates[0]
+
+    task = fk.QuadraticTask([1.0], [4.0], learning_rate=0.5, start=2.0)
+    simulation = fk.Simulation(task, fk.Sync(Keeping()))
+    simulation.run(3)
+    for kept in simulation.state, simulation.fork().state:
+        assert (kept.weights.tolist(), kept.delta.tolist()) == ([3.0], [1.0])
+        assert vars(kept).keys() == {field.name for field in fields(fk.Update)}

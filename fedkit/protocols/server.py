@@ -8,7 +8,7 @@ from typing import Self
 
 from fedkit.engine import Engine, Protocol
 from fedkit.errors import SettingError, check_count
-from fedkit.jobs import PLAIN_TRAINING, Instructions, Model, PlainData, Vector, read_only
+from fedkit.jobs import PLAIN_TRAINING, Instructions, Model, PlainData, Vector
 from fedkit.protocols.chances import Chances
 from fedkit.protocols.sampling import sample
 from fedkit.protocols.selectors import PowerOfChoice, SelectorLike, ask
@@ -68,7 +68,7 @@ class Server(Protocol):
                 examples=task.sizes.item(job.client),
                 staleness=round - job.version,
                 weights=trained.weights,
-                delta=read_only(trained.weights - job.base.weights),
+                _start=job.base.weights,
                 steps=result.steps,
                 instructions=job.instructions,
                 learning_rate=result.rate,

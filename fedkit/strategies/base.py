@@ -4,12 +4,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar, Protocol, Self
 
 from fedkit._disk.codec import tagged
 from fedkit.averaging import AverageWeights
 from fedkit.errors import SettingError
-from fedkit.jobs import PLAIN_TRAINING, ClientId, Instructions, Model, PlainData, Vector
+from fedkit.jobs import PLAIN_TRAINING, ClientId, Instructions, Model, PlainData, Vector, read_only
 from fedkit.strategies.device import Device
 from fedkit.tasks.base import KerasModel, Task, Tensor
 
@@ -46,7 +47,10 @@ class Update:
 
     @classmethod
     def quickly(cls, **fields: object) -> Self:
-        """Unchecked. The constructor of a frozen dataclass would take a twentieth of a small job."""
+        """Unchecked, since a frozen dataclass's constructor would take a twentieth of a small job.
+
+        It takes the weights at the `_start` in place of `delta`, which many strategies never read.
+        """
         object.__setattr__(update := object.__new__(cls), "__dict__", fields)
         return update
 
@@ -54,6 +58,19 @@ class Update:
     def importance(self) -> float:
         """Its weight in a mean by examples, such that a client's size counts once however it was sampled."""
         return self.examples / self.chance
+
+
+def _delta_when_read(update: Update) -> Vector:
+    """Once it is worked out, the update is like any other, and a checkpoint of it holds no start."""
+    fields = vars(update)
+    if (start := fields.get("_start")) is not None:  # Unless another thread was quicker.
+        fields["delta"] = read_only(update.weights - start)
+        fields.pop("_start", None)
+    return fields["delta"]
+
+
+Update.delta = _lazily = cached_property(_delta_when_read)  # type: ignore[assignment]
+_lazily.__set_name__(Update, "delta")
 
 
 class Schedule(Protocol):
