@@ -134,7 +134,8 @@ def test_workers_get_the_task_once_and_each_version_once_and_free_old_ones(execu
 
 def test_the_bytes_that_reach_a_dask_worker(cluster):
     task, before = population(10, 50_000), cluster.run(count_bytes)
-    fk.Simulation(task, fk.Sync(fk.FedAvg()), executor=cluster).run(5)
+    # A slow evaluation would have a sixth round trained ahead, from a sixth version.
+    fk.Simulation(task, fk.Sync(fk.FedAvg()), evaluate_every=None, executor=cluster).run(5)
     allowed = task.centers.nbytes + task.curvatures.nbytes + (4 + 5) * task.initial.weights.nbytes
     assert all(0.5 < (size - before[worker]) / allowed < 1 for worker, size in cluster.run(count_bytes).items())
 
