@@ -27,7 +27,7 @@ class RoundLog:
         scores = self._evaluate(engine.state.model, engine.state.memory) if evaluate_every else {}
         if taken := [name for name, _ in ROUND_COLUMNS if name in scores]:
             raise SettingError(f"The trace has its own column {taken[0]!r}: give that metric another name.")
-        self._names, self._unscored = list(scores), dict.fromkeys(scores, math.nan)
+        self._unscored = dict.fromkeys(scores, math.nan)
         self._table = Table(ROUND_COLUMNS + [(name, "f8") for name in scores])
         self._latest: tuple[tuple[int, int], dict[str, float]] = (0, 0), {}
         self._last_asked: tuple[Until | None, int, bool] = None, 0, False
@@ -57,9 +57,10 @@ class RoundLog:
         """What `record` needs, if this model becomes the next round. Changes nothing."""
         if not self.is_evaluated(self._engine.state.round + 1):
             return self._unscored
-        if list(scores := self._evaluate(model, memory)) != self._names:
+        if list(scores := self._evaluate(model, memory)) != list(self._unscored):
             raise StrategyError(
-                f"A strategy must measure the same things in every round: expected {self._names}, found {list(scores)}."
+                f"A strategy must measure the same things in every round: expected {list(self._unscored)}, "
+                f"found {list(scores)}."
             )
         return scores
 

@@ -5,11 +5,10 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
-from fedkit._disk.files import StrPath
 from fedkit.data.examples import Arrays
 from fedkit.data.names import id_text
 from fedkit.errors import SettingError, check_number
@@ -20,11 +19,8 @@ from fedkit.network.measured import measure
 from fedkit.randomness import derive
 from fedkit.tasks.base import ByClient, Task, by_client
 from fedkit.trace import Trace
+from fedkit.trace.frames import FrameOrPath
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-type FrameOrPath = pd.DataFrame | StrPath
 type PerClient = ByClient | Law | Callable[[Arrays, Arrays], float]
 
 _AMOUNT = 0.0, np.finfo(float).max, "finite and not negative"
