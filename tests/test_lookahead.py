@@ -1,6 +1,9 @@
+import gc
 import threading
 import time
+import weakref
 from collections import Counter
+from itertools import islice
 
 import networkx as nx
 import numpy as np
@@ -129,3 +132,28 @@ def test_a_users_selector_is_not_called_to_foresee_a_round():
     protocol = fk.Sync(fk.FedAvg(), 2, sampling=lambda pool, count: asked.append(pool.round) or pool.draw(count))
     fk.Simulation(SlowToScore(), protocol, threads=2).run(3)
     assert asked == [0, 1, 2, 3]
+
+
+class ReadsNoFurther(fk.FedAvg):
+    """Takes its three updates without asking for a fourth."""
+
+    streams = True
+
+    def apply(self, weights, updates, state):
+        return super().apply(weights, islice(updates, 3), state)
+
+
+@pytest.mark.parametrize(
+    "protocol", [*SCHEDULES.values(), fk.Sync(ReadsNoFurther(), 3)], ids=[*SCHEDULES, "unfinished"]
+)
+def test_old_models_are_freed_without_waiting_for_the_garbage_collector(protocol):
+    """It counts objects and not bytes, so large models would pile up."""
+    task, versions = SlowToScore(), []
+    run = fk.Simulation(task, protocol, fk.Network.lognormal(dropout=0.2), threads=2)
+    task.meanwhile = lambda model: versions.append(weakref.ref(model.weights))
+    gc.disable()
+    try:
+        run.run(40)
+        assert [version() for version in versions[1:10]] == [None] * 9
+    finally:
+        gc.enable()
