@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 
+import distributed
 import networkx as nx
 import numpy as np
 import psutil
@@ -16,6 +17,7 @@ import pytest
 from joblib.externals import loky
 
 import fedkit as fk
+from fedkit._workers import workers_of
 from tests.clusters import count_bytes, local_cluster, shared_values
 from tests.strategies.helpers import population
 
@@ -123,13 +125,29 @@ class Witness(fk.FedAvg):
 def test_workers_get_the_task_once_and_each_version_once_and_free_old_ones(executor):
     gc.collect()
     simulation = fk.Simulation(population(8, 5), fk.Async(Witness(), 6, 2, max_staleness=4), ROUGH, executor=executor)
-    simulation.run(30)
-    (fork := simulation.fork(strategy=Witness())).run(32)
+    simulation.run(60)
+    (fork := simulation.fork(strategy=Witness())).run(62)
     reports = simulation.state
     assert os.getpid() not in (processes := {report["process"] for report in fork.state})
     assert len({report["copy"] for report in fork.state}) == len(processes)
     assert all(report["is_same"] for report in reports)
-    assert max(report["versions"] for report in reports) <= 7
+    # Five may be in flight and one foreseen. A call keeps those of all its jobs, so at worst twice as many live.
+    assert max(report["versions"] for report in reports) <= 12
+
+
+def test_a_call_that_was_given_up_leaves_no_error_in_dasks_log(cluster):
+    go, workers = distributed.Event(client=cluster), workers_of(cluster)
+    blockers = [cluster.submit(go.wait, workers=[worker], pure=False) for worker in cluster.nthreads()]
+    while not all(cluster.run(lambda dask_worker: dask_worker.state.executing_count).values()):
+        time.sleep(0.01)
+    before = str(cluster.get_worker_logs()).count("Compute Failed")
+    call = workers.submit(np.sum, [version := np.ones(3)])
+    workers.release(version)
+    go.set()
+    with pytest.raises(LookupError, match="let go"):
+        call.result()
+    assert cluster.gather(blockers) == [True, True]
+    assert str(cluster.get_worker_logs()).count("Compute Failed") == before
 
 
 def test_the_bytes_that_reach_a_dask_worker(cluster):

@@ -56,7 +56,7 @@ class Cluster(Workers):
 
     def _submit[T](self, function: Callable[..., T], *arguments: object) -> Future[T]:
         # In a partial, or Dask would search the arguments for tasks of its own.
-        remote, future = self._executor.submit(partial(function, *arguments), pure=False), Future[T]()
+        remote, future = self._executor.submit(partial(_quietly, function, *arguments), pure=False), Future[T]()
         future.add_done_callback(lambda _: remote.release())
         self._executor.loop.add_callback(_relay, remote, future)
         return future
@@ -87,7 +87,7 @@ class _Depot(distributed.SchedulerPlugin):
         return self._scheduler.total_nthreads
 
     def _get(self, sender: str, key: int) -> dict[str, object]:
-        return {"content": self.held[sender].get(key)}
+        return {"content": self.held.get(sender, {}).get(key)}
 
     async def _tidy(self, stock: bytes) -> None:
         pickle.loads(stock).prune(self.held)
@@ -100,12 +100,28 @@ def _fetch(process: int, sender: str, key: int) -> object:
     if os.getpid() != process:
         os.environ.setdefault("LOKY_MAX_CPU_COUNT", "1")
     worker = distributed.get_worker()
-    return pickle.loads(sync(worker.loop, worker.scheduler.fedkit_get, sender=sender, key=key)["content"])
+    if (content := sync(worker.loop, worker.scheduler.fedkit_get, sender=sender, key=key)["content"]) is None:
+        raise _Gone("what the call shares has been let go")
+    return pickle.loads(content)
 
 
-async def _relay[T](remote: Any, future: Future[Any]) -> None:
+class _Gone(LookupError):
+    """The call was given up before it began."""
+
+
+def _quietly[T](function: Callable[..., T], *arguments: object) -> T | _Gone:
+    """Dask would print it as a failure."""
+    try:
+        return function(*arguments)
+    except _Gone as gone:
+        return gone
+
+
+async def _relay(remote: Any, future: Future[Any]) -> None:
     with suppress(InvalidStateError):  # It was cancelled.
         try:
-            future.set_result(await remote)
+            if isinstance(result := await remote, _Gone):
+                raise result
+            future.set_result(result)
         except BaseException as error:
             future.set_exception(error)
