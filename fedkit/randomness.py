@@ -12,6 +12,7 @@ import numpy as np
 from numpy.random.bit_generator import ISeedSequence
 from numpy.typing import DTypeLike
 
+_SHORT_SHUFFLE = 128
 _first_word = Struct(">Q").unpack_from
 
 
@@ -29,6 +30,14 @@ def derive(seed: int, purpose: str, *keys: int) -> np.random.Generator:
 def uniform(seed: int, purpose: str, *keys: int) -> float:
     """One number in [0, 1), for where building a generator would cost more than the work."""
     return (_first_word(_digest(seed, purpose, keys))[0] >> 11) * 2.0**-53
+
+
+def permutation(rng: np.random.Generator, size: int) -> np.ndarray:
+    """`rng.permutation(size)`. That lets other threads run, twice, which takes far longer than a short shuffle."""
+    if size > _SHORT_SHUFFLE:
+        return rng.permutation(size)
+    rng.shuffle(order := list(range(size)))
+    return np.array(order)
 
 
 def _digest(seed: int, purpose: str, keys: tuple[int, ...]) -> bytes:

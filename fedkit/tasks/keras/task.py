@@ -16,7 +16,7 @@ from fedkit.data.examples import Arrays, Examples, as_examples, row_shapes, weig
 from fedkit.data.federated import FederatedData
 from fedkit.errors import DataError, RunError, SettingError, check_count, check_number
 from fedkit.jobs import Fit, Fitted, Model, Vector, read_only
-from fedkit.randomness import derive
+from fedkit.randomness import derive, permutation
 from fedkit.tasks.base import ByClient, CheckpointRoot, Rate, Task, check_rate, counts_by_client, rate_at
 from fedkit.tasks.keras._fast.calls import calls
 from fedkit.tasks.keras._fast.copies import Parcel
@@ -221,7 +221,7 @@ class KerasTask(Task):
         told, size = fit.instructions, self.sizes.item(fit.client)
         work = self.work.item(fit.client) if told.steps is None else self.work_of(fit.client, told.steps)
         rng = derive(seed, "training", fit.client, *fit.keys)
-        epochs = [rng.permutation(size) for _ in range(-(-work // size))]
+        epochs = [permutation(rng, size) for _ in range(-(-work // size))]
         order = (epochs[0] if len(epochs) == 1 else np.concatenate(epochs))[:work]
         if (rate := told.learning_rate) is None:
             rate = self._given_rate(fit.round) if self._given_rate else math.nan

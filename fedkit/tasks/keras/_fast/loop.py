@@ -11,6 +11,7 @@ from fedkit.data.examples import Examples
 from fedkit.jobs import Fit, Fitted, Model, Vector, read_only
 from fedkit.tasks.keras._fast.calls import Kind, Room, packed
 from fedkit.tasks.keras._fast.graphs import Traced
+from fedkit.tasks.keras._fast.lowering.products import settled
 from fedkit.tasks.keras._fast.replicas import Program, program
 from fedkit.tasks.keras._fast.steps import Steps
 from fedkit.tasks.keras._fast.tracing import repeat, rounded_up, spec_of, when, with_xla
@@ -109,7 +110,7 @@ class TrainingLoop:
     def _call(self, steps: Steps, room: Room, in_xla: bool, inputs: dict[str, Any]) -> list[tf.Tensor]:
         """The trained vectors and the losses, with a line for each job."""
         flats, compiled = self._plain.variables.flats, with_xla if in_xla else lambda function: function
-        train_job = partial(self._train_job, steps, self._full_batches if in_xla else self._epoch)
+        train_job = partial(self._train_job, steps, in_xla)
         inputs["orders"] = _filled(room.rows, inputs["orders"])
         inputs["per_example"] = optree.tree_map(partial(_filled, room.client_rows), inputs["per_example"])
         if room.jobs == 1:  # Stacking would copy a large model five times.
@@ -143,7 +144,7 @@ class TrainingLoop:
     def _train_job(
         self,
         steps: Steps,
-        epoch: Callable[..., None],
+        in_xla: bool,
         index: tf.Tensor,
         by_job: Mapping[str, tf.Tensor],
         orders: tf.Tensor,
@@ -153,7 +154,9 @@ class TrainingLoop:
     ) -> tf.Tensor:
         """Leaves its result in the model's variables, and returns its mean loss."""
         line = {name: tf.gather(lines, index) for name, lines in by_job.items() if name != "weights"}
-        slot, first, work, first_row, size, seed, steps_before = tf.unstack(line["plans"])
+        # With more than eight operations ready at once, XLA wakes another thread, which costs a small job a tenth.
+        plan, epoch = (settled(line["plans"]), self._full_batches) if in_xla else (line["plans"], self._epoch)
+        slot, first, work, first_row, size, seed, steps_before = tf.unstack(plan)
         (rate, proximal), weights = tf.unstack(line["rates"]), tf.gather(by_job["weights"], slot)
         self._plain.begin((weights, line.get("statistics"), line.get("personal")), seed, rate, steps_before)
         steps.scratch.reset(seed)

@@ -88,7 +88,8 @@ def repeat(times: tf.Tensor, body: Callable[..., Sequence[tf.Tensor] | None], *c
 
 def rounded_up(dividend: tf.Tensor, divisor: tf.Tensor) -> tf.Tensor:
     """The quotient, in a graph."""
-    return -(-dividend // tf.maximum(divisor, 1))
+    divisor = tf.maximum(divisor, 1)
+    return tf.truncatediv(dividend + divisor - 1, divisor)
 
 
 def when(condition: tf.Tensor, action: Callable[[], None]) -> None:

@@ -45,10 +45,10 @@ def kernel_times_columns(kernel: tf.Tensor, columns: tf.Tensor) -> WithGradient:
 
 def _kernel_gradient(rows: tf.Tensor, slopes: tf.Tensor) -> tf.Tensor:
     """rowsᵀ @ slopes."""
+    if slopes.shape[1] < min(_NARROW, rows.shape[1]):
+        return tf.transpose(settled(_kernel_gradient(slopes, rows)))
     if rows.shape[0] <= 2 * _TERMS_AT_ONCE and rows.shape[1] * slopes.shape[1] >= _LARGE_KERNEL:
         return _sum_of_outer_products(rows, slopes)
-    if slopes.shape[1] < _NARROW:
-        return tf.transpose(settled(_transposed(slopes) @ rows))
     return _transposed(rows) @ slopes
 
 
