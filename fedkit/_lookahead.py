@@ -7,11 +7,9 @@ wall clock and nothing else.
 import math
 import time
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future, wait
 from functools import cached_property
-from itertools import accumulate
 from typing import Any, Protocol
 
 from fedkit._runtime.threads import pool
@@ -27,6 +25,8 @@ _JOBS_PER_WORKER = 64
 # Shorter jobs share a call, since the call would take longer than they do.
 _CALL_SECONDS = 0.005
 _REMOTE_CALL_SECONDS = 0.25
+# In multiples of those. A call that has begun cannot be given up.
+_LONGEST_CALL = 4
 # Less work than this is done sooner than other threads could take it over and hand it back.
 _HANDOVER_SECONDS = 0.001
 # Enough to keep the workers busy. More would be wasted when the run ends.
@@ -171,16 +171,10 @@ class Lookahead[Result]:
         return (self.remote.count, _REMOTE_CALL_SECONDS) if self.remote else (self._threads, _CALL_SECONDS)
 
     def _submit(self, jobs: Jobs, may_train_here: bool) -> None:
-        workers, call_seconds = self._crew
-        *steps_before, total = accumulate((self._steps(job) for job, _ in jobs), initial=0)
-        seconds = total * self._step_seconds
-        is_brief = seconds < _HANDOVER_SECONDS
-        calls = 1 if is_brief else workers * math.ceil(seconds / call_seconds / workers)
+        seconds = [self._steps(job) * self._step_seconds for job, _ in jobs]
+        is_brief = sum(seconds) < _HANDOVER_SECONDS
         is_here = (is_brief and may_train_here) or not self._task.threaded
-        groups = defaultdict[int, list[tuple[Job, Own]]](list)
-        for job, before in zip(jobs, steps_before, strict=True):
-            groups[before * calls // total].append(job)
-        for group in groups.values():
+        for group in [jobs] if is_brief and jobs else grouped(jobs, seconds, *self._crew):
             if self.remote:
                 call = self.remote.submit(group)
             else:
@@ -190,6 +184,22 @@ class Lookahead[Result]:
 
     def _steps(self, job: Job) -> int:
         return job.instructions.steps or self._task.steps.item(job.client)
+
+
+def grouped[T](jobs: Sequence[T], seconds: Sequence[float], workers: int, call_seconds: float) -> list[list[T]]:
+    """The jobs of each call. Long calls cost less, so those go first, and short ones let the workers end together."""
+    groups, left = list[list[T]](), sum(seconds)
+    share = room = 0.0
+    for job, length in zip(jobs, seconds, strict=True):
+        if room < length / 2:
+            if len(groups) % workers == 0:
+                share = left / workers
+                share = share if share < 2 * call_seconds else min(share / 2, _LONGEST_CALL * call_seconds)
+            groups.append([])
+            room = share
+        groups[-1].append(job)
+        room, left = room - length, left - length
+    return groups
 
 
 def timed[Result](task: Task, run: Callable[[Jobs], list[Result]], jobs: Jobs) -> Timed[Result]:

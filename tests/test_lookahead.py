@@ -157,3 +157,17 @@ def test_old_models_are_freed_without_waiting_for_the_garbage_collector(protocol
         assert [version() for version in versions[1:10]] == [None] * 9
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_calls_hold_each_job_once_and_in_order_and_keep_all_workers_busy_to_the_end(seed):
+    rng = np.random.default_rng(seed)
+    workers, seconds = int(rng.integers(1, 9)), rng.uniform(0.01, 0.3, rng.integers(50, 600))
+    groups = lookahead.grouped(range(len(seconds)), seconds, workers, call_seconds=1)
+    assert [job for group in groups for job in group] == list(range(len(seconds)))
+    ends = np.zeros(workers)
+    for group in groups:
+        assert seconds[group].sum() < 4.2
+        ends[ends.argmin()] += seconds[group].sum()
+    assert ends.max() < seconds.sum() / workers + 1
+    assert len(groups) <= seconds.sum() + 2 * workers
