@@ -8,7 +8,8 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Future, wait
+from concurrent.futures import BrokenExecutor, Future
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -53,7 +54,8 @@ class Call[Result]:
     @cached_property
     def outcome(self) -> Timed[Result]:
         while not self.future.done():
-            wait([self.future], 0.5)  # Without a timeout, Ctrl-C does not end a wait on Windows.
+            with suppress(TimeoutError):  # Without a timeout, Ctrl-C does not end a wait on Windows.
+                self.future.exception(0.5)
         if not isinstance(error := self.future.exception(), Exception | None):
             raise RuntimeError(repr(error))  # A worker's interrupt is over, and must not stop this process again.
         return self._read(self.future.result())

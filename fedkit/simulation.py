@@ -305,11 +305,14 @@ class Simulation:
 
     def _trace(self) -> Trace:
         task, engine = self.task, self._engine
-        settings = {name: repr(getattr(self, name)) for name in ("task", "protocol", "network", "seed")}
         return Trace(
             self._rounds.rows, engine.log.rows, engine.log.unfinished(engine.state), task.clients, task.sizes,
-            self.time, self.evaluate_every, settings, engine.protocol.edges(), task.scored_on,
+            self.time, self.evaluate_every, dict(self._in_words), engine.protocol.edges(), task.scored_on,
         )  # fmt: skip
+
+    @cached_property
+    def _in_words(self) -> dict[str, str]:
+        return {name: repr(getattr(self, name)) for name in ("task", "protocol", "network", "seed")}
 
     @cached_property
     def _settings(self) -> dict[str, str]:

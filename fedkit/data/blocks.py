@@ -9,7 +9,6 @@ import optree
 
 from fedkit.data.examples import Examples
 
-# TensorFlow uses such memory as it is, and would copy any other at each call.
 _ALIGNMENT = 64
 
 
@@ -20,11 +19,15 @@ def block_of(arrays: Sequence[np.ndarray], dtype: np.dtype) -> np.ndarray:
     shape = (sum(map(len, arrays)), *arrays[0].shape[1:])
     if (memory := _shared_memory(arrays, dtype)) is not None:
         return np.ndarray(shape, dtype, memory, _address(arrays[0]) - _address(memory))
-    memory = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
-    block = np.ndarray(shape, dtype, memory, -_address(memory) % _ALIGNMENT)
-    np.concatenate(arrays, out=block, casting="unsafe")
-    memory.flags.writeable = block.flags.writeable = False
+    block = np.concatenate(arrays, out=aligned(shape, dtype), casting="unsafe")
+    block.base.flags.writeable = block.flags.writeable = False
     return block
+
+
+def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Like `np.empty`, in memory that TensorFlow need not copy."""
+    memory = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -_address(memory) % _ALIGNMENT)
 
 
 def in_blocks(parts: Sequence[Examples]) -> list[Examples]:
@@ -54,4 +57,4 @@ def _shared_memory(arrays: Sequence[np.ndarray], dtype: np.dtype) -> np.ndarray 
 
 
 def _address(array: np.ndarray) -> int:
-    return array.ctypes.data
+    return array.__array_interface__["data"][0]

@@ -30,16 +30,15 @@ class Flat:
         for variable, value in zip(self.variables, self.split(vector), strict=True):
             variable.value.assign(value)
 
+    def parts(self) -> list[tf.Tensor]:
+        """Each variable's stretch of the vector."""
+        return [tf.cast(tf.reshape(variable.value, [-1]), self.dtype) for variable in self.variables]
+
     def read(self) -> tf.Tensor:
-        return self.join([variable.value for variable in self.variables])
+        return tf.concat(self.parts(), 0) if self.variables else tf.zeros([0], self.dtype)
 
-    def join(self, tensors: Sequence[tf.Tensor], *leading: int | tf.Tensor) -> tf.Tensor:
-        """The reverse of `split`. With a `leading` length, for that many models at once."""
-        parts = [tf.cast(tf.reshape(t, [*leading, n]), self.dtype) for t, n in zip(tensors, self.sizes, strict=True)]
-        return tf.concat(parts, -1) if parts else tf.zeros([*leading, 0], self.dtype)
-
-    def spec(self, *leading: int | None) -> tf.TensorSpec:
-        return tf.TensorSpec([*leading, sum(self.sizes)], self.dtype)
+    def spec(self) -> tf.TensorSpec:
+        return tf.TensorSpec([sum(self.sizes)], self.dtype)
 
 
 class Scratch:

@@ -6,12 +6,14 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
+from fedkit.data.blocks import aligned
 from fedkit.jobs import Fit, Model, Penalty, Vector
 from fedkit.tasks.keras.plain import Plan
 from fedkit.tasks.keras.pool import Pool
 
-_MOST_JOBS = 16
+_MOST_JOBS = 32
 _MOST_WEIGHTS = 2**18
 # Generous, so that another split of the same data needs no new compilation.
 _FEWEST_ROWS = 2**15
@@ -63,7 +65,7 @@ def calls(plans: Sequence[Plan], room: Room) -> Iterator[tuple[Kind, list[Plan]]
         yield last, call
 
 
-def packed(kind: Kind, call: Sequence[Plan], pool: Pool) -> dict[str, Any]:
+def packed(kind: Kind, call: Sequence[Plan], pool: Pool, room: Room) -> dict[str, Any]:
     """The arrays that the loop takes. Those `by_job` have a line for each job, but jobs may share their weights."""
     fits = [plan.fit for plan in call]
     bases = {id(fit.start.weights): fit.start.weights for fit in fits}
@@ -73,30 +75,34 @@ def packed(kind: Kind, call: Sequence[Plan], pool: Pool) -> dict[str, Any]:
         (slots[id(fit.start.weights)], first, order.size, *pool.span(fit.client), seed, steps_before)
         for (fit, order, seed, _, steps_before), first in zip(call, firsts, strict=False)
     ]
-    dtype = fits[0].start.weights.dtype
-    by_job = {
-        "plans": np.array(whole_numbers, np.int32),
-        "rates": np.array([(plan.rate, plan.fit.instructions.proximal) for plan in call]),
-        "weights": _stacked(list(bases.values())),
-    }
+    vectors: dict[str, list[Any]] = {"weights": list(bases.values())}
     for name in ("statistics", "personal"):
         if getattr(fits[0].start, name).size:
-            by_job[name] = _stacked([getattr(fit.start, name) for fit in fits])
+            vectors[name] = [getattr(fit.start, name) for fit in fits]
     if kind.anchored:
-        by_job["anchors"] = _stacked([fit.anchor for fit in fits]).astype(dtype, copy=False)
+        vectors["anchors"] = [fit.anchor for fit in fits]
     if kind.corrected:
-        by_job["corrections"] = _stacked([fit.instructions.correction for fit in fits]).astype(dtype, copy=False)
+        vectors["corrections"] = [fit.instructions.correction for fit in fits]
+    rates = [(plan.rate, plan.fit.instructions.proximal) for plan in call]
+    by_job = {"plans": _filled(room.jobs, whole_numbers, np.int32), "rates": _filled(room.jobs, rates, np.float64)}
+    for name, lines in vectors.items():
+        by_job[name] = _filled(room.jobs, lines, getattr(fits[0].start, name, fits[0].start.weights).dtype)
+    extra, per_example = (fits[0].instructions.extra, fits[0].per_example) if kind.penalty else ({}, {})
     return {
+        "jobs": np.array(len(call), np.int32),
         "by_job": by_job,
-        "orders": np.concatenate([plan.order for plan in call], dtype=np.int32),
-        "extra": dict(fits[0].instructions.extra or {}) if kind.penalty else {},
-        "per_example": dict(fits[0].per_example or {}) if kind.penalty else {},
+        "orders": _filled(room.rows, np.concatenate([plan.order for plan in call]), np.int32),
+        "extra": dict(extra or {}),
+        "per_example": {name: _filled(room.client_rows, a, a.dtype) for name, a in (per_example or {}).items()},
         "data": pool.arrays,
     }
 
 
-def _stacked(vectors: Sequence[Any]) -> Vector:
-    return vectors[0][None] if len(vectors) == 1 else np.array(vectors)
+def _filled(length: int, lines: Sequence[ArrayLike] | Vector, dtype: DTypeLike) -> Vector:
+    """These lines, and then some that are never read. Those cost nothing, since they are not written either."""
+    array = aligned((length, *np.shape(lines[0])), np.dtype(dtype))
+    array[: len(lines)] = lines
+    return array
 
 
 def _identity(penalty: Penalty) -> Hashable:

@@ -1,11 +1,12 @@
 """`PlainTrainer.train` as one graph: for each job, for each epoch, for each batch, one step."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import optree
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
 
 from fedkit.data.examples import Examples
 from fedkit.jobs import Fit, Fitted, Model, Vector, read_only
@@ -67,22 +68,24 @@ class TrainingLoop:
     def __init__(self, twin: Twin, sample: Examples, batch_size: int | None) -> None:
         self._twin, self._sample, self._batch_size = twin, sample, batch_size
         self._plain = twin.plain
+        self._flats = [flat for flat in twin.plain.variables.flats if sum(flat.sizes)]
         self.plain_steps = Steps(twin, sample, batch_size, Kind(), None)
         self._kinds: dict[Kind, tuple[Steps, Programs]] = {Kind(): (self.plain_steps, {})}
 
     def train(self, kind: Kind, call: Sequence[Plan], pool: Pool, layout: Layout) -> list[Fitted]:
-        inputs = packed(kind, call, pool)
         room = layout.room
-        if (rows := len(inputs["orders"])) > room.rows:  # A strategy asked for many steps.
+        if (rows := call[0].order.size) > room.rows:  # A strategy asked for many steps, and that job is alone.
             room = room._replace(rows=2 ** rows.bit_length())
         room = room._replace(jobs=1) if kind.penalty else room._replace(client_rows=0)
+        inputs = packed(kind, call, pool, room)
         steps, programs = self._traced(kind, call[0].fit)
         if (key := (room, self.stays_in_xla(steps, layout))) not in programs:
             with self._twin.at_work():
                 if key not in programs:
                     programs[key] = self._program(steps, *key, inputs)
-        *vectors, losses = programs[key](*optree.tree_leaves(inputs))
-        return list(map(Fitted, map(Model, *map(read_only, vectors), strict=True), losses.tolist(), strict=True))
+        losses, *tables = programs[key](*optree.tree_leaves(inputs))
+        vectors = [read_only(tables.pop(0)) if start.size else [start] * len(call) for start in call[0].fit.start]
+        return list(map(Fitted, map(Model, *vectors, strict=True), losses.ravel().tolist(), strict=True))
 
     def stays_in_xla(self, steps: Steps, layout: Layout) -> bool:
         """Whether these clients can be trained without ever leaving XLA, which small jobs gain most from."""
@@ -103,43 +106,30 @@ class TrainingLoop:
             return found
 
     def _program(self, steps: Steps, room: Room, in_xla: bool, inputs: dict[str, Any]) -> Program:
-        specs = optree.tree_map(lambda array: spec_of(array, None), inputs | {"extra": {}})
-        specs, structure = optree.tree_flatten(specs | {"extra": optree.tree_map(spec_of, inputs["extra"])})
-        return program(lambda *all: self._call(steps, room, in_xla, structure.unflatten(all)), specs, self._twin)
+        of_any_length = [spec_of(array, None) for array in inputs["data"]]
+        specs, structure = optree.tree_flatten(optree.tree_map(spec_of, inputs) | {"data": of_any_length})
+        call = partial(self._call, steps, room, in_xla)
+        return program(lambda *all: call(**structure.unflatten(all)), specs, self._twin)
 
-    def _call(self, steps: Steps, room: Room, in_xla: bool, inputs: dict[str, Any]) -> list[tf.Tensor]:
-        """The trained vectors and the losses, with a line for each job."""
-        flats, compiled = self._plain.variables.flats, with_xla if in_xla else lambda function: function
-        train_job = partial(self._train_job, steps, in_xla)
-        inputs["orders"] = _filled(room.rows, inputs["orders"])
-        inputs["per_example"] = optree.tree_map(partial(_filled, room.client_rows), inputs["per_example"])
-        if room.jobs == 1:  # Stacking would copy a large model five times.
-            loss = compiled(partial(train_job, 0))(**inputs)
-            return [*(flat.read()[None] for flat in flats), loss[None]]
+    def _call(self, steps: Steps, room: Room, in_xla: bool, jobs: tf.Tensor, **inputs: Any) -> list[tf.Tensor]:
+        """The losses, and each kind of vector that the model has, with a line for each job."""
+        compiled = with_xla if in_xla else lambda function: function
+        if room.jobs == 1:  # A table would copy a large model once more, and zero it first.
+            loss = compiled(partial(self._train_job, steps, in_xla, 0))(**inputs)
+            return [loss, *(flat.read()[None] for flat in self._flats)]
+        tables, used = compiled(partial(self._train_jobs, steps, room, in_xla))(jobs, **inputs), tf.range(jobs)
+        return [tf.gather(table, used) for table in tables]
 
-        jobs = tf.shape(inputs["by_job"]["plans"])[0]
-        if in_xla:
-            inputs["by_job"] = optree.tree_map(partial(_filled, room.jobs), inputs["by_job"])
-        *stacks, losses = compiled(partial(self._train_jobs, train_job))(jobs, inputs)
-        # Joining is ten times slower inside XLA.
-        parts = (stack[:jobs] for stack in stacks)
-        return [*(flat.join([next(parts) for _ in flat.variables], jobs) for flat in flats), losses[:jobs]]
+    def _train_jobs(self, steps: Steps, room: Room, in_xla: bool, jobs: tf.Tensor, **inputs: Any) -> list[tf.Tensor]:
+        places = room.jobs if in_xla else jobs
 
-    def _train_jobs(
-        self, train_job: Callable[..., tf.Tensor], jobs: tf.Tensor, inputs: dict[str, Any]
-    ) -> list[tf.Tensor]:
-        """Each variable as each job left it, and then the losses."""
-        variables = [variable for flat in self._plain.variables.flats for variable in flat.variables]
+        def train_and_keep(index: tf.Tensor, *tables: tf.Tensor) -> list[tf.Tensor]:
+            loss = self._train_job(steps, in_xla, index, **inputs)
+            lines = [[loss[None]], *(flat.parts() for flat in self._flats)]
+            return list(map(partial(_with_line, in_xla, index), tables, lines, strict=True))
 
-        def train_and_keep(index: tf.Tensor, *kept: tf.TensorArray) -> list[tf.TensorArray]:
-            loss = train_job(index, **inputs)
-            values = [*(variable.value for variable in variables), loss]
-            return [array.write(index, value) for array, value in zip(kept, values, strict=True)]
-
-        places = tf.shape(inputs["by_job"]["plans"])[0]
-        kinds = [*((variable.dtype, variable.shape) for variable in variables), (tf.float64, ())]
-        empty = [tf.TensorArray(dtype, places, element_shape=shape) for dtype, shape in kinds]
-        return [array.stack() for array in repeat(jobs, train_and_keep, *empty)]
+        empty = [tf.zeros([places, sum(flat.sizes)], flat.dtype) for flat in self._flats]
+        return repeat(jobs, train_and_keep, tf.zeros([places, 1], tf.float64), *empty)
 
     def _train_job(
         self,
@@ -201,5 +191,12 @@ class TrainingLoop:
         self._plain.optimizers.until_taken(partial(step, *arrays))
 
 
-def _filled(length: int, tensor: tf.Tensor) -> tf.Tensor:
-    return tf.pad(tensor, [[0, length - tf.shape(tensor)[0]], *[[0, 0]] * (tensor.shape.rank - 1)])
+def _with_line(in_xla: bool, index: tf.Tensor, table: tf.Tensor, parts: Sequence[tf.Tensor]) -> tf.Tensor:
+    """The table with these parts side by side in one line. XLA would take ten times as long to join them first."""
+    if not in_xla:
+        return tf.tensor_scatter_nd_update(table, [[index]], tf.concat(parts, 0)[None])
+    first = 0
+    for part in parts:
+        table = xla.dynamic_update_slice(table, part[None], [index, first])
+        first += part.shape[0]
+    return table
