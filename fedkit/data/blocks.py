@@ -8,7 +8,9 @@ import numpy as np
 import optree
 
 from fedkit.data.examples import Examples
+from fedkit.jobs import read_only
 
+# TensorFlow uses such memory as it is, and would copy any other at each call.
 _ALIGNMENT = 64
 
 
@@ -20,12 +22,12 @@ def block_of(arrays: Sequence[np.ndarray], dtype: np.dtype) -> np.ndarray:
     if (memory := _shared_memory(arrays, dtype)) is not None:
         return np.ndarray(shape, dtype, memory, _address(arrays[0]) - _address(memory))
     block = np.concatenate(arrays, out=aligned(shape, dtype), casting="unsafe")
-    block.base.flags.writeable = block.flags.writeable = False
-    return block
+    read_only(np.asarray(block.base))
+    return read_only(block)
 
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """Like `np.empty`, in memory that TensorFlow need not copy."""
+    """Like `np.empty`, but at an address that suits TensorFlow."""
     memory = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, memory, -_address(memory) % _ALIGNMENT)
 
