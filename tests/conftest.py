@@ -1,3 +1,4 @@
+import gc
 import os
 
 import matplotlib.pyplot as plt
@@ -12,6 +13,11 @@ plt.switch_backend("agg")  # On a laptop, `plt.show()` would open a window and w
 # Kernels and other processes inherit this. Tests of threads and workers ask for their own number.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("LOKY_MAX_CPU_COUNT", "1")
+    # Cutting a program up, to compile it on many cores, is more work in all.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
+
+# Tracing makes millions of objects, and each full collection would also visit all that earlier tests have imported.
+gc.set_threshold(100_000, 20, 100)
 
 SLOWEST = ("tests/tasks/", "tests/browser/", "tests/course/", "notebooks/", "tests/test_docs.py")
 
