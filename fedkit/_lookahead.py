@@ -7,7 +7,7 @@ wall clock and nothing else.
 import math
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import suppress
 from functools import cached_property
@@ -88,7 +88,7 @@ class Lookahead[Result]:
         """Whether jobs can train while this thread does something else."""
         return bool(self.remote) or (self._task.threaded and self._threads > 1)
 
-    def results(self, needed: Sequence[Job], ending: Ending, own_before: OwnBefore) -> Iterator[Result]:
+    def results(self, needed: Sequence[Job], ending: Ending, own_before: OwnBefore) -> Generator[Result]:
         """The results of the `needed` jobs, as a stream."""
         if self.remote or self._task.threaded:
             return self._from_calls(needed, ending, own_before)
@@ -98,7 +98,7 @@ class Lookahead[Result]:
         """Have others start on the jobs that `results` will be asked for, since this thread has other work."""
         self._refill(needed, 0, ending, own_before, may_train_here=False)
 
-    def _in_turn(self, needed: Sequence[Job], own_before: OwnBefore) -> Iterator[Result]:
+    def _in_turn(self, needed: Sequence[Job], own_before: OwnBefore) -> Generator[Result]:
         """On this thread, and none before its merge."""
         jobs: list[tuple[Job, Own]] = []
         for job in needed:
@@ -108,7 +108,7 @@ class Lookahead[Result]:
             jobs.append((job, own))
         yield from self._run(jobs)
 
-    def _from_calls(self, needed: Sequence[Job], ending: Ending, own_before: OwnBefore) -> Iterator[Result]:
+    def _from_calls(self, needed: Sequence[Job], ending: Ending, own_before: OwnBefore) -> Generator[Result]:
         for position, job in enumerate(needed):
             if job.id not in self._ahead or len(self._ahead) <= self._refill_at:
                 self._refill(needed, position, ending, own_before)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 from fedkit._lookahead import Jobs, Lookahead
 from fedkit.errors import DivergenceError
@@ -77,11 +76,8 @@ class Results:
         self._waiting: dict[int, list[Job]] = {}
         for job in state.buffer if trainer.has_own_state else ():
             self._waiting.setdefault(job.client, []).append(job)
-
-    @cached_property
-    def _stream(self) -> Iterator[Result]:
-        """Until it has ended, it and this object keep each other alive, and the models with them."""
-        return self._lookahead.results(self._state.buffer, self._state.ending, self._own_before)
+        # Until it is closed, it and this object keep each other alive, and the models with them.
+        self._stream = lookahead.results(state.buffer, state.ending, self._own_before)
 
     def __iter__(self) -> Iterator[Result]:
         try:
@@ -98,13 +94,16 @@ class Results:
             raise
 
     def begin(self) -> None:
-        """Have the first jobs trained in the background."""
+        """Have the first jobs trained in the background, for a later pass to read."""
+        self._stream.close()
         self._lookahead.begin(self._state.buffer, self._state.ending, self._own_before)
 
     def finish(self) -> None:
         """Run the jobs that the strategy did not read: they change their clients all the same."""
-        for _ in self:
-            pass
+        if len(self.losses) < len(self._state.buffer):
+            for _ in self:
+                pass
+        self._stream.close()
 
     def _divergence(self, job: Job) -> DivergenceError:
         return DivergenceError(

@@ -19,6 +19,7 @@ from fedkit.errors import ReleaseError, SettingError, check_choice
 from fedkit.release.csv_table import Row, Table, line, row_line
 from fedkit.release.files import NO_KEY, RowReleaseManager
 
+_FORMULA_STARTS = tuple("=+-@＝＋－＠")
 _warn = logging.getLogger("fedkit.release").warning
 
 
@@ -33,7 +34,7 @@ def spreadsheet_cell(value: object) -> str:
     if isinstance(value, np.ndarray):
         value = value.tolist()
     text = "" if value is None else value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
-    return f"'{text}" if text.startswith(("\t", "\r")) or text.lstrip().startswith(tuple("=+-@＝＋－＠")) else text
+    return f"'{text}" if text.startswith(("\t", "\r")) or text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
 class CSVSaveMode(StrEnum):
@@ -121,9 +122,10 @@ class CSVFileReleaseManager(RowReleaseManager[str]):
             super()._sync()
 
     def _keep_up_to(self, key: int) -> None:
-        if self._read() == NO_KEY and not self._file.exists():
+        if not (self.path.exists() or self._pending.exists()):
             return
         if key == NO_KEY:
+            self._read()  # Refuses a file that is not ours.
             with suppress(PermissionError):
                 self.path.unlink(missing_ok=True)
                 self._pending.unlink(missing_ok=True)

@@ -17,7 +17,7 @@ _DEEPEST = 100
 
 def map_leaves(function: Callable[[LeafPath, object], object], nest: Nest, path: LeafPath = ()) -> Any:
     """The same nest with each leaf replaced by `function(path, leaf)`, or left out where that gives OMIT."""
-    if not isinstance(nest, (list, tuple, Mapping)):
+    if isinstance(nest, (float, int)) or not isinstance(nest, (list, tuple, Mapping)):  # The first test is quicker.
         return function(path, nest)
     if len(path) == _DEEPEST:
         raise ReleaseError(f"The value is nested more than {_DEEPEST} deep. Does it contain itself?")

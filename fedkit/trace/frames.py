@@ -108,10 +108,10 @@ class Trace(Record):
     @cached_property
     def metrics(self) -> pd.DataFrame:
         """The `rounds` that were evaluated (all of them, with no metric, if none was)."""
-        evaluated = self.rounds["round"] % (self.evaluate_every or 1) == 0
+        evaluated = self.round_rows["round"] % (self.evaluate_every or 1) == 0
         if self.is_imported and self.metric_names:
-            evaluated = self.rounds[self.metric_names].notna().any(axis=1)
-        evaluated.iloc[-1] |= bool(self.latest_scores)
+            evaluated = np.array(self.rounds[self.metric_names].notna().any(axis=1))
+        evaluated[-1] |= bool(self.latest_scores)
         return self.rounds[evaluated].reset_index(drop=True)
 
     @cached_property
@@ -146,8 +146,8 @@ class Trace(Record):
         ids = self.clients["client"].array
         frame = pd.DataFrame(rows)
         frame["client"] = ids.take(rows["client"])
-        frame["outcome"] = np.array(OUTCOMES, object)[rows["outcome"]]
-        into, applied = frame["version"] + frame["staleness"] + 1, frame["outcome"] == "applied"
+        frame["outcome"] = pd.Index(OUTCOMES).array.take(rows["outcome"])
+        into, applied = frame["version"] + frame["staleness"] + 1, rows["outcome"] == OUTCOMES.index("applied")
         frame.insert(7, "round", into if applied.all() else into.astype("Int64").where(applied))
         frame.insert(10, "examples", self.client_sizes[rows["client"]])
         if (rows["peer"] == NO_PEER).all():
