@@ -165,6 +165,8 @@ class Graph(Report):
         return self._route(node)
 
     def _route(self, id: int) -> str:
+        if id in self._routes:
+            return self._routes[id]
         names, node = [], self.nodes[id]
         while node.parent is not None and node.id not in self._routes:
             names.append(node.edge if self.format in ("name-based", "keras") else escape(node.edge))

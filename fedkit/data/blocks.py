@@ -21,9 +21,12 @@ def block_of(arrays: Sequence[np.ndarray], dtype: np.dtype) -> np.ndarray:
     shape = (sum(map(len, arrays)), *arrays[0].shape[1:])
     if (memory := _shared_memory(arrays, dtype)) is not None:
         return np.ndarray(shape, dtype, memory, _address(arrays[0]) - _address(memory))
-    block = np.concatenate(arrays, out=aligned(shape, dtype), casting="unsafe")
-    read_only(np.asarray(block.base))
-    return read_only(block)
+    return _locked(np.concatenate(arrays, out=aligned(shape, dtype), casting="unsafe"))
+
+
+def block_of_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`array[rows]`, of numbers, as a block. In its usual mode `take` would fill a copy first."""
+    return _locked(array.take(rows, 0, aligned((len(rows), *array.shape[1:]), array.dtype), mode="clip"))
 
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -56,6 +59,11 @@ def _shared_memory(arrays: Sequence[np.ndarray], dtype: np.dtype) -> np.ndarray 
         for array, place in zip(arrays, places, strict=False)
     )
     return memory if are_pieces else None
+
+
+def _locked(block: np.ndarray) -> np.ndarray:
+    read_only(np.asarray(block.base))
+    return read_only(block)
 
 
 def _address(array: np.ndarray) -> int:

@@ -3,10 +3,12 @@
 from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from fedkit._runtime import machine
+from fedkit.data.blocks import block_of_rows
 from fedkit.data.cells import Cells
 from fedkit.data.columns import ID_NAME, Column, Features, Relabel, encode_feature, encode_label
 from fedkit.data.examples import Arrays, Indices, Mask
@@ -175,10 +177,12 @@ def _divide(x: Arrays, y: Arrays, owners: Cells, held: Mask, record: Preparation
     ids = owners.values
     groups = np.where(owners.codes < 0, 2 * len(ids), owners.codes + len(ids) * held)
     order = np.argsort(groups.astype(np.min_scalar_type(2 * len(ids))), kind="stable")
-    x, y = np.ascontiguousarray(x).take(order, axis=0), y[order]
-    ends = np.cumsum(np.bincount(groups, minlength=2 * len(ids))).tolist()
-    shares = [(x[start:end], y[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
-    held_out = {client: share for client, share in zip(ids, shares[len(ids) :], strict=False) if len(share[1])}
-    first_held = ends[len(ids) - 1]
-    test = (x[first_held:], y[first_held:]) if held.any() else None
-    return FederatedData(dict(zip(ids, shares, strict=False)), test, held_out=held_out, preparation=record)
+    sizes, x = np.bincount(groups, minlength=2 * len(ids))[: 2 * len(ids)].reshape(2, -1), np.ascontiguousarray(x)
+    train, test = ((block_of_rows(x, rows), block_of_rows(y, rows)) for rows in np.split(order, [sizes[0].sum()]))
+
+    def shares(examples: tuple[Arrays, Arrays], counts: Indices) -> dict[Hashable, tuple[Arrays, Arrays]]:
+        spans = zip(ids, pairwise(accumulate(counts.tolist(), initial=0)), strict=True)
+        return {client: (examples[0][start:end], examples[1][start:end]) for client, (start, end) in spans}
+
+    held_out = {client: share for client, share in shares(test, sizes[1]).items() if len(share[1])}
+    return FederatedData(shares(train, sizes[0]), test if held.any() else None, held_out=held_out, preparation=record)

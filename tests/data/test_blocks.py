@@ -1,5 +1,6 @@
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 
 import fedkit as fk
@@ -48,3 +49,12 @@ def test_clients_keep_types_that_differ():
     data = fk.FederatedData([([1], ["a"]), ([1.5], ["long"])])
     assert [(x.tolist(), y.tolist()) for x, y in data.clients.values()] == [([1], ["a"]), ([1.5], ["long"])]
     assert data.clients[0][0].dtype.kind == "i"
+
+
+def test_a_tables_held_out_rows_keep_no_second_copy_of_the_others_alive():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"who": rng.integers(5, size=500), "x": rng.normal(size=500), "y": rng.integers(2, size=500)})
+    data = fk.data.from_frame(frame, label="y", client="who")
+    parts = [*data.clients.values(), *data.held_out.values(), data.test]
+    memory = {id(x.base): x.base.nbytes for x, _ in parts}
+    assert sum(memory.values()) < 1.1 * 500 * np.float32().nbytes
