@@ -81,7 +81,7 @@ def as_checkpoint(root: Trackable) -> tf.train.Checkpoint:
 
 
 def is_variable(thing: Trackable) -> bool:
-    return isinstance(thing, tf.Variable | keras.Variable)
+    return isinstance(thing, (tf.Variable, keras.Variable))
 
 
 def _children(thing: Trackable) -> dict[str, Trackable]:
@@ -108,8 +108,8 @@ def _slots(objects: list[Trackable]) -> Iterator[tuple[int, int, str, tf.Variabl
 def _values(thing: Trackable) -> dict[str, Tensor]:
     """What an object stores, by attribute name."""
     if is_variable(thing):
-        shape = None if thing.shape.rank is None else tuple(thing.shape.as_list())
-        return {VARIABLE: Tensor(shape, tf.as_dtype(thing.dtype).name)}
+        shape, dtype = thing.shape, thing.dtype
+        return {VARIABLE: Tensor(None if shape.rank is None else tuple(shape), getattr(dtype, "name", dtype))}
     if isinstance(thing, tf.train.experimental.PythonState):
         return {PYTHON_STATE: Tensor((), "string")}
     return tracking.own_tensors(thing)

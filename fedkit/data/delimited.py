@@ -130,7 +130,8 @@ class Reader:
         notes = check_rows() if overflows or padded else []
         skipped = [(number, "above the table") for number, row in enumerate(sample[:top], 1) if any(row)]
         skipped += [(number, "a note, not a row of the table") for number in notes]
-        return Sheet(source, frame.iloc[:, : len(names)].drop(index=notes).set_axis(names, axis=1), notation, skipped)
+        frame = frame.drop(index=notes) if notes else frame  # Even dropping nothing would copy it.
+        return Sheet(source, frame.iloc[:, : len(names)].set_axis(names, axis=1), notation, skipped)
 
     def _without_header(self, sample: Rows, source: str) -> tuple[int, list[Hashable]]:
         """The position of the first row, and the columns' names."""
