@@ -177,12 +177,14 @@ def _divide(x: Arrays, y: Arrays, owners: Cells, held: Mask, record: Preparation
     ids = owners.values
     groups = np.where(owners.codes < 0, 2 * len(ids), owners.codes + len(ids) * held)
     order = np.argsort(groups.astype(np.min_scalar_type(2 * len(ids))), kind="stable")
-    sizes, x = np.bincount(groups, minlength=2 * len(ids))[: 2 * len(ids)].reshape(2, -1), np.ascontiguousarray(x)
-    train, test = ((block_of_rows(x, rows), block_of_rows(y, rows)) for rows in np.split(order, [sizes[0].sum()]))
+    sizes = np.bincount(groups, minlength=2 * len(ids) + 1)[:-1].reshape(2, -1)
+    x, parts = np.ascontiguousarray(x), np.split(order, [sizes[0].sum()])
+    train, test = ((block_of_rows(x, rows), block_of_rows(y, rows)) for rows in parts)
 
-    def shares(examples: tuple[Arrays, Arrays], counts: Indices) -> dict[Hashable, tuple[Arrays, Arrays]]:
-        spans = zip(ids, pairwise(accumulate(counts.tolist(), initial=0)), strict=True)
-        return {client: (examples[0][start:end], examples[1][start:end]) for client, (start, end) in spans}
+    def shares(x: Arrays, y: Arrays, counts: Indices) -> dict[Hashable, tuple[Arrays, Arrays]]:
+        spans = pairwise(accumulate(counts.tolist(), initial=0))
+        return {client: (x[start:end], y[start:end]) for client, (start, end) in zip(ids, spans, strict=True)}
 
-    held_out = {client: share for client, share in shares(test, sizes[1]).items() if len(share[1])}
-    return FederatedData(shares(train, sizes[0]), test if held.any() else None, held_out=held_out, preparation=record)
+    held_out = {client: share for client, share in shares(*test, sizes[1]).items() if len(share[1])}
+    test_set = test if held.any() else None
+    return FederatedData(shares(*train, sizes[0]), test_set, held_out=held_out, preparation=record)

@@ -54,6 +54,8 @@ WORKLOADS = {
     "two-layer-mlp": Workload(clients=200, cohort=16, batch=12, rounds=20, hidden=(160, 80)),
     "broad-mlp": Workload(clients=120, cohort=10, batch=20, rounds=20, hidden=(400,)),
     "three-layer-mlp": Workload(clients=240, cohort=24, batch=32, rounds=20, hidden=(96, 96, 96)),
+    "slim-mlp": Workload(clients=500, cohort=30, batch=32, rounds=20, hidden=(48, 48)),
+    "medium-mlp": Workload(clients=180, cohort=14, batch=14, rounds=20, hidden=(224, 112)),
     "single-conv": Workload(clients=120, cohort=7, batch=50, rounds=8, hidden=(100,), filters=(20,)),
     "batchnorm": Workload(clients=100, cohort=10, batch=20, rounds=4, hidden=(200, 200), extra="batchnorm"),
     "adam": Workload(clients=100, cohort=10, batch=20, rounds=4, hidden=(200, 200), extra="adam"),

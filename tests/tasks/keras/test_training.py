@@ -127,13 +127,13 @@ def test_any_number_of_threads_gives_the_same_bits(noisy_task, protocol):
 def test_a_job_gives_the_same_bits_whatever_shares_its_call():
     """More jobs and rows than one call holds, from several bases, with and without extra terms."""
     rng = np.random.default_rng(0)
-    sizes = [*rng.integers(1, 30, 37), 9000, 7000, 8000]
+    sizes = [*rng.integers(1, 30, 57), 9000, 7000, 8000]
     data = fk.FederatedData([(rng.normal(size=(size, 4)), rng.integers(3, size=size)) for size in sizes])
     task = fk.KerasTask(models.classifier(layers.Dense(5, "relu"), layers.Dropout(0.2)), data, 2, 16)
     weights = task.initial.weights
     bases = [task.initial._replace(weights=weights * factor) for factor in (1, 0.5, -1)]
-    terms = [fk.Instructions()] * 20 + [fk.Instructions(n / 10, weights / n) for n in range(1, 21)]
-    jobs = [Fit(n, bases[n % 3], terms[n]) for n in range(40)]
+    terms = [fk.Instructions()] * 40 + [fk.Instructions(n / 10, weights / n) for n in range(1, 21)]
+    jobs = [Fit(n, bases[n % 3], terms[n]) for n in range(60)]
     for job, together in zip(jobs, task.train(jobs, 0), strict=True):
         assert together.model.weights.tobytes() == task.train([job], 0)[0].model.weights.tobytes()
         assert together.loss == task.train([job], 0)[0].loss

@@ -1,12 +1,13 @@
 """Pack jobs into calls of the compiled loop."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import accumulate
 from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from fedkit.data.blocks import aligned
 from fedkit.jobs import Fit, Model, Penalty, Vector
@@ -75,18 +76,20 @@ def packed(kind: Kind, call: Sequence[Plan], pool: Pool, room: Room) -> dict[str
         (slots[id(fit.start.weights)], first, order.size, *pool.span(fit.client), seed, steps_before)
         for (fit, order, seed, _, steps_before), first in zip(call, firsts, strict=False)
     ]
-    vectors: dict[str, list[Any]] = {"weights": list(bases.values())}
-    for name in ("statistics", "personal"):
-        if getattr(fits[0].start, name).size:
-            vectors[name] = [getattr(fit.start, name) for fit in fits]
-    if kind.anchored:
-        vectors["anchors"] = [fit.anchor for fit in fits]
-    if kind.corrected:
-        vectors["corrections"] = [fit.instructions.correction for fit in fits]
     rates = [(plan.rate, plan.fit.instructions.proximal) for plan in call]
-    by_job = {"plans": _filled(room.jobs, whole_numbers, np.int32), "rates": _filled(room.jobs, rates, np.float64)}
-    for name, lines in vectors.items():
-        by_job[name] = _filled(room.jobs, lines, getattr(fits[0].start, name, fits[0].start.weights).dtype)
+    line_up, start = partial(_filled, room.jobs), fits[0].start
+    by_job = {
+        "plans": line_up(whole_numbers, np.int32),
+        "rates": line_up(rates, np.float64),
+        "weights": line_up(list(bases.values()), start.weights.dtype),
+    }
+    for name in ("statistics", "personal"):
+        if (vector := getattr(start, name)).size:
+            by_job[name] = line_up([getattr(fit.start, name) for fit in fits], vector.dtype)
+    if kind.anchored:
+        by_job["anchors"] = line_up([fit.anchor for fit in fits], start.weights.dtype)
+    if kind.corrected:
+        by_job["corrections"] = line_up([fit.instructions.correction for fit in fits], start.weights.dtype)
     extra, per_example = (fits[0].instructions.extra, fits[0].per_example) if kind.penalty else ({}, {})
     return {
         "jobs": np.array(len(call), np.int32),
@@ -98,7 +101,7 @@ def packed(kind: Kind, call: Sequence[Plan], pool: Pool, room: Room) -> dict[str
     }
 
 
-def _filled(length: int, lines: Sequence[ArrayLike] | Vector, dtype: DTypeLike) -> Vector:
+def _filled(length: int, lines: Sequence[Any] | Vector, dtype: DTypeLike) -> Vector:
     """These lines, and then some that are never read. Those cost nothing, since they are not written either."""
     array = aligned((length, *np.shape(lines[0])), np.dtype(dtype))
     array[: len(lines)] = lines
