@@ -18,7 +18,8 @@ from fedkit.checkpoint.pairing import pair
 from fedkit.checkpoint.pairing.pairs import Pairs
 from fedkit.checkpoint.reading import open_checkpoint
 
-_CHUNK = 2**20
+_CHUNK = 2**16
+_OF_A_TABLE = re.compile(r"(.*/\.ATTRIBUTES/.*)-(keys|values)", re.DOTALL)
 type _Values = dict[tuple[int | None, str], str]
 
 
@@ -182,8 +183,8 @@ def _compare(change: Change, files_a: Files, key_a: str, files_b: Files, key_b: 
 def _elements(files: Files, key: str) -> np.ndarray:
     """A hash table is written in no set order, so its rows are put in that of its keys."""
     values = files.load(key)
-    keys = re.sub(r"(/\.ATTRIBUTES/.*)-(keys|values)$", r"\1-keys", key)
-    if key.endswith(("-keys", "-values")) and keys in files.tensors and values.ndim and len(values):
+    table = _OF_A_TABLE.fullmatch(key)
+    if table and (keys := f"{table[1]}-keys") in files.tensors and values.ndim and len(values):
         rows = files.load(keys)
         if rows.shape[:1] == values.shape[:1]:
             values = values[np.lexsort(rows.reshape(len(rows), -1).T)]
@@ -202,10 +203,10 @@ def _measure(change: Change, a: np.ndarray, b: np.ndarray) -> None:
         x, y = old.astype(wide), new.astype(wide)
         if a.dtype == b.dtype and a.dtype.kind in "iu":  # Large integers are not exact as floats.
             gap = np.maximum(old, new).astype(np.uint64) - np.minimum(old, new).astype(np.uint64)
-            steps = gap[gap != 0].astype(np.float64)
-        else:
-            steps = np.abs(y - x)[(x != y) & ~(np.isnan(x) & np.isnan(y))]
-        change.differing += len(steps)
-        largest = float(np.max(steps, initial=largest))
-        norm, base = math.hypot(norm, np.linalg.norm(steps)), math.hypot(base, np.linalg.norm(x[np.isfinite(x)]))
+            steps = gap.astype(np.float64)
+        elif not np.isfinite((steps := np.abs(y - x)).max()):
+            steps, x = steps[(x != y) & ~(np.isnan(x) & np.isnan(y))], x[np.isfinite(x)]
+        change.differing += int(np.count_nonzero(steps))
+        largest = float(steps.max(initial=largest))
+        norm, base = math.hypot(norm, np.linalg.norm(steps)), math.hypot(base, np.linalg.norm(x))
     change.largest, change.norm, change.relative = largest, norm, norm / base if base else None

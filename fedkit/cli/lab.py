@@ -41,20 +41,24 @@ def _lab(options: argparse.Namespace) -> int:
     missing = [lesson for lesson in lessons() if not (folder / lesson.name).exists()]
     for lesson in missing:
         write_atomically(folder / lesson.name, lesson.read_bytes())
-    _trust(lessons())
     print(f"Copied {len(missing)} notebooks to {folder}, and left {len(lessons()) - len(missing)} as they were.")
     if options.copy_only:
+        _trust(missing)
         return 0
     start = (folder / lessons()[0].name).relative_to(root)
     flags = [f"--LabApp.default_url=/lab/tree/{quote(start.as_posix())}"]
     flags += [f"--port={options.port}"] if options.port is not None else []
     flags += ["--no-browser"] if options.no_browser else []
     flags += ["--allow-root"] if options.allow_root else []
-    return _serve(root, flags)
+    server = _serve(root, flags)
+    _trust(lessons())  # This takes seconds, but JupyterLab needs longer to start.
+    return server.wait()
 
 
 def _trust(paths: list[Path]) -> None:
     """Vouch for notebooks with exactly this content. Otherwise one saved half run would reopen with still pictures."""
+    if not paths:
+        return
     import nbformat
     from nbformat.sign import NotebookNotary
 
@@ -63,8 +67,8 @@ def _trust(paths: list[Path]) -> None:
             notary.sign(nbformat.read(path, as_version=4))
 
 
-def _serve(root: Path, flags: list[str]) -> int:
-    """Run JupyterLab as if the environment were activated, so that notebooks and terminals find its programs."""
+def _serve(root: Path, flags: list[str]) -> subprocess.Popen[bytes]:
+    """Start JupyterLab as if the environment were activated, so that notebooks and terminals find its programs."""
     path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     if os.name == "posix" and not sys.stdout.isatty():
         # Jupyter would give its terminals a login shell, whose profile may set PATH anew.
@@ -73,4 +77,4 @@ def _serve(root: Path, flags: list[str]) -> int:
     # Ctrl-C reaches JupyterLab too, which asks before it stops.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: server.terminate())
-    return server.wait()
+    return server

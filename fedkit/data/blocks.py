@@ -1,13 +1,13 @@
 """Hold examples once: side by side in one read-only block of memory, which the data and all its tasks share."""
 
 import math
-from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 import optree
 
-from fedkit.data.examples import Examples
+from fedkit.data.examples import Examples, Indices, columns_of
 from fedkit.jobs import read_only
 
 # TensorFlow uses such memory as it is, and would copy any other at each call.
@@ -24,9 +24,18 @@ def block_of(arrays: Sequence[np.ndarray], dtype: np.dtype) -> np.ndarray:
     return _locked(np.concatenate(arrays, out=aligned(shape, dtype), casting="unsafe"))
 
 
-def block_of_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`array[rows]`, of numbers, as a block. In its usual mode `take` would fill a copy first."""
-    return _locked(array.take(rows, 0, aligned((len(rows), *array.shape[1:]), array.dtype), mode="clip"))
+def joined(parts: Sequence[Examples]) -> Examples:
+    """The examples of all `parts`, one after another, as one block for each of their arrays."""
+    blocks = [block_of(arrays, np.result_type(*{array.dtype for array in arrays})) for arrays in columns_of(parts)]
+    return optree.tree_structure(parts[0]).unflatten(blocks)
+
+
+def dealt(examples: Examples, rows: Indices, sizes: Iterable[int]) -> list[Examples]:
+    """The examples at `rows`, as parts of these sizes that are pieces of one block for each array."""
+    arrays, structure = optree.tree_flatten(examples)
+    spans = _spans(sizes)
+    columns = ([block[span] for span in spans] for block in (_block_of_rows(array, rows) for array in arrays))
+    return list(map(structure.unflatten, zip(*columns, strict=True)))
 
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -39,13 +48,26 @@ def in_blocks(parts: Sequence[Examples]) -> list[Examples]:
     """The same parts, as pieces of one block for each of their arrays."""
 
     def pieces(arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
-        if any(array.dtype != arrays[0].dtype for array in arrays):
+        if _shared_memory(arrays, arrays[0].dtype) is not None:
+            return arrays
+        if len({array.dtype for array in arrays}) > 1:
             return [array.copy() for array in arrays]
         block = block_of(arrays, arrays[0].dtype)
-        return [block[first:end] for first, end in pairwise(accumulate(map(len, arrays), initial=0))]
+        return [block[span] for span in _spans(map(len, arrays))]
 
-    columns = map(pieces, zip(*map(optree.tree_leaves, parts), strict=True))
+    columns = map(pieces, columns_of(parts))
     return list(map(optree.tree_structure(parts[0]).unflatten, zip(*columns, strict=True)))
+
+
+def _block_of_rows(array: np.ndarray, rows: Indices) -> np.ndarray:
+    """`array[rows]`. In its usual mode `take` would fill a copy first."""
+    if array.dtype.hasobject:
+        return array[rows]
+    return _locked(array.take(rows, 0, aligned((len(rows), *array.shape[1:]), array.dtype), mode="clip"))
+
+
+def _spans(sizes: Iterable[int]) -> list[slice]:
+    return list(starmap(slice, pairwise(accumulate(sizes, initial=0))))
 
 
 def _shared_memory(arrays: Sequence[np.ndarray], dtype: np.dtype) -> np.ndarray | None:
@@ -53,12 +75,11 @@ def _shared_memory(arrays: Sequence[np.ndarray], dtype: np.dtype) -> np.ndarray 
     memory = arrays[0].base
     if type(memory) is not np.ndarray or memory.flags.writeable or not (memory.flags.owndata and memory.ndim == 1):
         return None
-    places = accumulate((array.nbytes for array in arrays), initial=_address(arrays[0]))
-    are_pieces = _address(arrays[0]) % _ALIGNMENT == 0 and all(
-        array.base is memory and array.dtype == dtype and array.flags.c_contiguous and _address(array) == place
-        for array, place in zip(arrays, places, strict=False)
-    )
-    return memory if are_pieces else None
+    if not all(array.base is memory and array.dtype == dtype and array.flags.c_contiguous for array in arrays):
+        return None
+    addresses = list(map(_address, arrays))
+    side_by_side = addresses == list(accumulate([array.nbytes for array in arrays[:-1]], initial=addresses[0]))
+    return memory if side_by_side and addresses[0] % _ALIGNMENT == 0 else None
 
 
 def _locked(block: np.ndarray) -> np.ndarray:

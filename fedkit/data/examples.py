@@ -76,7 +76,13 @@ def take(examples: Examples, rows: slice | Indices | Mask) -> Examples:
 
 def join(parts: Sequence[Examples]) -> Examples:
     """The examples of all `parts`, one after another."""
-    return optree.tree_map(lambda *arrays: np.concatenate(arrays), *parts)
+    return optree.tree_structure(parts[0]).unflatten(map(np.concatenate, columns_of(parts)))
+
+
+def columns_of(parts: Sequence[Examples]) -> list[list[np.ndarray]]:
+    """Of parts that are built alike: each one's first array, each one's second, and so on."""
+    arrays, width = optree.tree_leaves(list(parts)), len(optree.tree_leaves(parts[0]))
+    return [arrays[first::width] for first in range(width)]
 
 
 def class_labels(y: Arrays) -> np.ndarray | None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import optree
 from numpy.typing import NDArray
 
 from fedkit._html import render_for_notebook
-from fedkit.data.blocks import in_blocks
+from fedkit.data.blocks import dealt, in_blocks, joined
 from fedkit.data.examples import (
     Arrays,
     Examples,
@@ -19,10 +20,10 @@ from fedkit.data.examples import (
     Mask,
     as_examples,
     class_labels,
+    columns_of,
     count,
     join,
     row_shapes,
-    take,
     weighted_like,
 )
 from fedkit.data.tf_data import is_tf_dataset
@@ -105,9 +106,9 @@ class FederatedData:
             self.clients = {client: weighted_like(own, fullest) for client, own in self.clients.items()}
             self.held_out = {client: weighted_like(own, fullest) for client, own in self.held_out.items()}
             self.test = self.test and weighted_like(self.test, fullest)
-        _check_shapes(self.parts() + [(f"{_HELD_OUT} {client!r}", pair) for client, pair in self.held_out.items()])
+        self._check_shapes()
         if self.test is None and self.held_out:
-            self.test = join(list(self.held_out.values()))
+            self.test = joined(list(self.held_out.values()))
         self.clients = dict(zip(self.clients, in_blocks(list(self.clients.values())), strict=True))
         self.test = self.test and in_blocks([self.test])[0]
 
@@ -124,10 +125,12 @@ class FederatedData:
         """A copy in which each client sets a random share of its rows aside, and keeps at least one to train on."""
         if self.held_out or self.feature_names:
             raise SettingError("This data is split or scaled already: give test_fraction to the call that made it.")
-        held = held_out_mask(np.repeat(np.arange(len(self)), self.sizes), test_fraction, seed)
-        masks = dict(zip(self.clients, np.split(held, np.cumsum(self.sizes)[:-1]), strict=True))
-        train = {client: take(self.clients[client], ~mask) for client, mask in masks.items()}
-        held_out = {client: take(self.clients[client], mask) for client, mask in masks.items() if mask.any()}
+        owners, everyone = np.repeat(np.arange(len(self)), self.sizes), joined(list(self.clients.values()))
+        held = held_out_mask(owners, test_fraction, seed)
+        train, held_out = (
+            shares(everyone, np.flatnonzero(mask), self.clients, np.bincount(owners[mask], minlength=len(self)))
+            for mask in (~held, held)
+        )
         return FederatedData(train, self.test, held_out=held_out, preparation=self.preparation)
 
     @property
@@ -192,6 +195,16 @@ class FederatedData:
         alike = np.outer(self.sizes, counts.sum(axis=0) / len(labels))
         return float(np.abs(counts - alike).sum() / (2 * len(labels)))
 
+    def _check_shapes(self) -> None:
+        if _are_alike([*self.clients.values(), *self.held_out.values(), *filter(None, [self.test])]):
+            return
+        (first, usual), *others = self.parts() + [(f"{_HELD_OUT} {c!r}", own) for c, own in self.held_out.items()]
+        owner, odd = next(part for part in others if not _are_alike([usual, part[1]]))
+        raise DataError(
+            f"An example has shapes {row_shapes(usual)} in {first}, but {row_shapes(odd)} in {owner}. "
+            "If they are sequences, pad them to one length."
+        )
+
     def _labels(self) -> Arrays:
         return join([examples[1:2] for examples in self.clients.values()])[0]
 
@@ -226,6 +239,11 @@ class FederatedData:
         return render_for_notebook("data/summary.html", data=self, has_mix=has_mix, median=median, count=count)
 
 
+def shares(examples: Examples, rows: Indices, clients: Iterable[ClientId], sizes: Indices) -> dict[ClientId, Examples]:
+    """The first of these `rows` go to the first client, and so on. A client that gets none is left out."""
+    return dict(zip(compress(clients, sizes), dealt(examples, rows, sizes[sizes > 0].tolist()), strict=True))
+
+
 def held_out_mask(owners: Indices, test_fraction: float, seed: int) -> Mask:
     """Which rows to test on, given each row's client: a random share of each client's, but never all."""
     check_number("test_fraction", test_fraction, high=1)
@@ -242,18 +260,11 @@ def held_out_mask(owners: Indices, test_fraction: float, seed: int) -> Mask:
     return held
 
 
-def _check_shapes(parts: list[tuple[str, Examples]]) -> None:
-    expected = None
-    for owner, examples in parts:
-        is_plain = type(examples[0]) is type(examples[1]) is type(examples[-1]) is np.ndarray
-        arrays, structure = (examples, None) if is_plain else optree.tree_flatten(examples)
-        found = structure, [array.shape[1:] for array in arrays]
-        if found != (expected := expected or found):
-            first, shapes = parts[0][0], row_shapes(parts[0][1])
-            raise DataError(
-                f"An example has shapes {shapes} in {first}, but {row_shapes(examples)} in {owner}. "
-                "If they are sequences, pad them to one length."
-            )
+def _are_alike(parts: list[Examples]) -> bool:
+    """Whether they have the same arrays, with rows of the same shapes."""
+    return optree.tree_structure(parts) == optree.tree_structure(parts[:1] * len(parts)) and all(
+        len({array.shape[1:] for array in arrays}) == 1 for arrays in columns_of(parts)
+    )
 
 
 def _by_client(given: object, owner: str) -> dict[ClientId, Examples]:

@@ -3,16 +3,14 @@
 from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
 
 import numpy as np
 
 from fedkit._runtime import machine
-from fedkit.data.blocks import block_of_rows
 from fedkit.data.cells import Cells
 from fedkit.data.columns import ID_NAME, Column, Features, Relabel, encode_feature, encode_label
-from fedkit.data.examples import Arrays, Indices, Mask
-from fedkit.data.federated import ColumnNote, FederatedData, Preparation, held_out_mask
+from fedkit.data.examples import Arrays, Indices, Mask, take
+from fedkit.data.federated import ColumnNote, FederatedData, Preparation, held_out_mask, shares
 from fedkit.data.names import plain, several
 from fedkit.data.schemes import Scheme, deal
 from fedkit.data.sheets import Sheet, Table
@@ -178,13 +176,10 @@ def _divide(x: Arrays, y: Arrays, owners: Cells, held: Mask, record: Preparation
     groups = np.where(owners.codes < 0, 2 * len(ids), owners.codes + len(ids) * held)
     order = np.argsort(groups.astype(np.min_scalar_type(2 * len(ids))), kind="stable")
     sizes = np.bincount(groups, minlength=2 * len(ids) + 1)[:-1].reshape(2, -1)
-    x, parts = np.ascontiguousarray(x), np.split(order, [sizes[0].sum()])
-    train, test = ((block_of_rows(x, rows), block_of_rows(y, rows)) for rows in parts)
-
-    def shares(x: Arrays, y: Arrays, counts: Indices) -> dict[Hashable, tuple[Arrays, Arrays]]:
-        spans = pairwise(accumulate(counts.tolist(), initial=0))
-        return {client: (x[start:end], y[start:end]) for client, (start, end) in zip(ids, spans, strict=True)}
-
-    held_out = {client: share for client, share in shares(*test, sizes[1]).items() if len(share[1])}
-    test_set = test if held.any() else None
-    return FederatedData(shares(*train, sizes[0]), test_set, held_out=held_out, preparation=record)
+    examples, (train, test) = (np.ascontiguousarray(x), y), np.split(order, [sizes[0].sum()])
+    owned = test[: sizes[1].sum()]
+    held_out, test_set = (
+        shares(examples, owned, ids, sizes[1]),
+        None if len(owned) == len(test) else take(examples, test),
+    )
+    return FederatedData(shares(examples, train, ids, sizes[0]), test_set, held_out=held_out, preparation=record)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedkit.data.examples import Arrays, Dataset, Examples, Indices, as_examples, class_labels, count, take
+from fedkit.data.blocks import dealt
+from fedkit.data.examples import Arrays, Dataset, Examples, Indices, as_examples, class_labels, count
 from fedkit.data.federated import FederatedData
 from fedkit.errors import DataError, SettingError, check_count, check_number
 from fedkit.randomness import derive
@@ -121,7 +122,7 @@ def partition(
         dataset = Dataset(dataset)
     train = as_examples(dataset.train, "the data set")
     order, owners = deal(train[1], scheme, clients, seed)
-    shares = [take(train, order[rows]) for rows in _grouped(owners, clients)]
+    shares = dealt(train, order[_sorting(owners, clients)], np.bincount(owners, minlength=clients).tolist())
     return FederatedData(shares, dataset.test, preparation=preparation)
 
 
@@ -150,7 +151,12 @@ def _classes(y: Arrays, scheme: Scheme) -> Indices:
 
 def _grouped(groups: Indices, how_many: int) -> list[Indices]:
     """The positions that hold 0, those that hold 1, and so on."""
-    return np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups, minlength=how_many))[:-1])
+    return np.split(_sorting(groups, how_many), np.cumsum(np.bincount(groups, minlength=how_many))[:-1])
+
+
+def _sorting(groups: Indices, how_many: int) -> Indices:
+    """The same, one after another. NumPy sorts small types of number far faster."""
+    return np.argsort(groups.astype(np.min_scalar_type(how_many)), kind="stable")
 
 
 def _none_empty(owners: Indices, clients: int, rng: np.random.Generator) -> Indices:

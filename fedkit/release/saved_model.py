@@ -58,7 +58,7 @@ class SavedModelFileReleaseManager(FileReleaseManager[str]):
             for part in self._parts(key):
                 if (part / _TOKEN).exists():
                     yield key, {_TOKEN: (part / _TOKEN).read_text("ascii")}
-                else:  # Before there were tokens, only its numbers told one release from another.
+                else:  # A run folder of format 1 knows its releases by their numbers.
                     numbers = _decode(json.loads((part / _OUTLINE).read_bytes()), None)
                     yield key, self.row(numbers)
 
@@ -77,7 +77,8 @@ class SavedModelFileReleaseManager(FileReleaseManager[str]):
         try:
             with new_folder(folder, self._draft):
                 (self._draft / _OUTLINE).write_bytes(json.dumps(_encode(value, self._draft, count())).encode())
-                (self._draft / _TOKEN).write_text(token, "ascii")
+                if self.receipts:
+                    (self._draft / _TOKEN).write_text(token, "ascii")
         finally:
             self._seen = self._stamp()  # A failed draft is no sign of another writer.
 

@@ -13,7 +13,7 @@ from numpy.lib.recfunctions import repack_fields
 from fedkit._disk.files import StrPath, append, folder_path, patiently, sync, write_atomically, writing_to
 from fedkit.errors import RunError
 from fedkit.jobs import read_only
-from fedkit.trace.rows import JOB_COLUMNS, Fields, Record, Table
+from fedkit.trace.rows import JOB_COLUMNS, Fields, Record, widened
 
 FORMAT = 2
 MARKER = "run.json"
@@ -93,7 +93,7 @@ class TraceFiles:
                 dtype, (length, checksum) = np.dtype(list(map(tuple, columns))), found[name]
                 tables[name] = np.frombuffer(_checked(self._table(name), length * dtype.itemsize, checksum), dtype)
             unfinished = np.array(list(map(tuple, found["unfinished_rows"])), tables["job_rows"].dtype)
-            jobs = Table.of(tables["job_rows"], JOB_COLUMNS).rows.copy()
+            jobs = widened(tables["job_rows"], JOB_COLUMNS)
             if "train_loss" in found:
                 length, checksum = found["train_loss"]
                 jobs["train_loss"] = np.frombuffer(_checked(self._table("train_loss"), length * 8, checksum), "<f8")
@@ -101,7 +101,7 @@ class TraceFiles:
                 "time": found["time"],
                 "latest_scores": found.get("latest_scores", {}),
                 "job_rows": read_only(jobs),
-                "unfinished_rows": Table.of(unfinished, JOB_COLUMNS).rows,
+                "unfinished_rows": read_only(widened(unfinished, JOB_COLUMNS)),
                 "client_ids": [as_id(client) for client in header["client_ids"]],
                 "client_sizes": np.array(header["client_sizes"], np.int64),
                 "edges": tuple(map(tuple, header["edges"])),

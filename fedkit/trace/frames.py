@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 # An alias is evaluated only on demand, so `Trace.from_frames?` shows its signature without pandas.
 type FrameOrPath = pd.DataFrame | StrPath
 
+_JOB_FRAME = (
+    "job", "client", "start", "end", "staleness", "outcome", "version", "round", "train_start", "train_end",
+    "examples", "work", "bytes_down", "bytes_up", "peer", "train_loss",
+)  # fmt: skip
 _SOURCES = {
     "time": "jobs, or metrics with a column 'time'",
     "bytes": "columns 'bytes_down' and 'bytes_up' in its jobs, or 'bytes' in its metrics",
@@ -144,15 +148,18 @@ class Trace(Record):
         import pandas as pd
 
         ids = self.clients["client"].array
-        frame = pd.DataFrame(rows)
-        frame["client"] = ids.take(rows["client"])
-        frame["outcome"] = pd.Index(OUTCOMES).array.take(rows["outcome"])
-        into, applied = frame["version"] + frame["staleness"] + 1, rows["outcome"] == OUTCOMES.index("applied")
-        frame.insert(7, "round", into if applied.all() else into.astype("Int64").where(applied))
-        frame.insert(10, "examples", self.client_sizes[rows["client"]])
-        if (rows["peer"] == NO_PEER).all():
-            return frame.drop(columns="peer")
-        return frame.assign(peer=np.where(rows["peer"] == NO_PEER, None, ids.astype(object)[rows["peer"]]))
+        columns = {name: rows[name].copy() for name in rows.dtype.names or ()}
+        clients, outcomes, peers = columns["client"], columns["outcome"], columns.pop("peer")
+        into, applied = columns["version"] + columns["staleness"] + 1, outcomes == OUTCOMES.index("applied")
+        columns |= {
+            "client": ids.take(clients),
+            "outcome": pd.Index(OUTCOMES).array.take(outcomes),
+            "round": into if applied.all() else pd.arrays.IntegerArray(into.astype(np.int64), ~applied),
+            "examples": self.client_sizes[clients],
+        }
+        if (peers != NO_PEER).any():
+            columns["peer"] = np.where(peers == NO_PEER, None, ids.astype(object)[peers])
+        return pd.DataFrame({name: columns[name] for name in _JOB_FRAME if name in columns}, copy=False)
 
     def __eq__(self, other: object) -> bool:
         """Whether both runs made the same rounds from the same jobs, bit for bit."""

@@ -36,6 +36,17 @@ def packed(columns: Mapping[str, np.ndarray]) -> NDArray[np.void]:
     return read_only(rows)
 
 
+def widened(rows: NDArray[np.void], columns: np.dtype, spare: int = 0) -> NDArray[np.void]:
+    """A copy of `rows` with these `columns`, and some `spare` rows after them. What they lack is NaN."""
+    copy, lacking = np.zeros(len(rows) + spare, columns), list(columns.names or ())
+    if rows.dtype.descr == columns.descr[: len(rows.dtype)]:  # Whole rows are copied far faster than columns.
+        start = np.ndarray(len(rows), f"V{rows.itemsize}", copy, strides=copy.strides)
+        start[:], lacking = rows.view(start.dtype), lacking[len(rows.dtype) :]
+    for name in lacking:
+        copy[name][: len(rows)] = rows[name] if name in (rows.dtype.names or ()) else np.nan
+    return copy
+
+
 def is_unfinished(jobs: NDArray[np.void]) -> NDArray[np.bool_]:
     return np.isin(jobs["outcome"], (OUTCOMES.index("buffered"), OUTCOMES.index("running")))
 
@@ -59,9 +70,7 @@ class Table:
     def of(cls, rows: NDArray[np.void], columns: DTypeLike | None = None) -> Table:
         """A table that begins with a copy of `rows`. Any of the `columns` that they lack is NaN."""
         table = cls(rows.dtype if columns is None else columns)
-        table._rows, table._length = np.zeros(len(rows) + 64, table._rows.dtype), len(rows)
-        for name in table._rows.dtype.names or ():
-            table._rows[name][: len(rows)] = rows[name] if name in (rows.dtype.names or ()) else np.nan
+        table._rows, table._length = widened(rows, table._rows.dtype, spare=64), len(rows)
         return table
 
     def append(self, row: tuple[float, ...]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import optree
 
 from fedkit.data.blocks import block_of
-from fedkit.data.examples import Examples, count, take
+from fedkit.data.examples import Examples, columns_of, count, take
 from fedkit.errors import DataError
 from fedkit.jobs import Vector
 
@@ -19,14 +19,13 @@ class Pool:
     """The `examples` of several parts, one after another, and the same as a flat list of `arrays`."""
 
     def __init__(self, parts: Sequence[Examples], dtypes: Sequence[np.dtype]) -> None:
-        leaves = [optree.tree_leaves(part) for part in parts]
+        columns = columns_of(parts)
         try:
-            columns = zip(zip(*leaves, strict=True), dtypes, strict=True)
-            joined = [block_of(arrays, dtype) for arrays, dtype in columns]
+            joined = list(map(block_of, columns, dtypes, strict=True))
         except (TypeError, ValueError) as error:
             raise DataError(f"An array mixes numbers with other things: {error}.") from error
         self._hold(optree.tree_structure(parts[0]).unflatten(joined))
-        sizes = [len(arrays[0]) for arrays in leaves]
+        sizes = list(map(len, columns[0]))
         self._spans = list(zip((np.cumsum(sizes) - sizes).tolist(), sizes, strict=True))
 
     def span(self, position: int) -> tuple[int, int]:
@@ -65,7 +64,7 @@ def common_dtypes(parts: Sequence[Examples], floats: np.dtype) -> list[np.dtype]
         dtype = np.result_type(*{array.dtype for array in arrays})
         return floats if dtype.kind in "fO" else dtype
 
-    return [common(arrays) for arrays in zip(*map(optree.tree_leaves, parts), strict=True)]
+    return list(map(common, columns_of(parts)))
 
 
 def is_text(array: Vector) -> bool:
