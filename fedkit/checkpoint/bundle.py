@@ -8,7 +8,8 @@ import tempfile
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ from fedkit.errors import CheckpointError, DamagedCheckpointError
 
 # TensorFlow's reader reports a bad file as any of these, depending on where it trips.
 _READ_ERRORS = (tf.errors.OpError, RuntimeError, ValueError, IndexError, DecodeError, MemoryError)
+_size = attrgetter("size")
 
 
 class Bundle(Files):
@@ -43,10 +45,10 @@ class Bundle(Files):
         # TensorFlow silently skips a part of the index whose checksum is wrong.
         if self._pieces.keys() != shapes.keys():
             raise DamagedCheckpointError(f"{self.index} is damaged: some of its keys cannot be read.")
-        self.tensors = {key: Tensor(tuple(shapes[key]), dtypes[key].name) for key in sorted(shapes)}
+        tensor = cache(lambda shape, dtype: Tensor(shape, dtype.name))  # Most of them are alike.
+        self.tensors = {key: tensor(tuple(shapes[key]), dtypes[key]) for key in sorted(shapes)}
         self.sizes = {
-            key: sum(piece.size for piece in self._pieces[key]) or math.prod(shapes[key]) * dtypes[key].size
-            for key in self.tensors
+            key: sum(map(_size, self._pieces[key])) or math.prod(shapes[key]) * dtypes[key].size for key in self.tensors
         }
 
     def graph(self) -> Graph:
