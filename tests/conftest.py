@@ -1,5 +1,6 @@
-import gc
 import os
+import runpy
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
@@ -16,8 +17,10 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     # Cutting a program up, to compile it on many cores, is more work in all.
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
 
-# Tracing makes millions of objects, and each full collection would also visit all that earlier tests have imported.
-gc.set_threshold(100_000, 20, 100)
+# Tracing makes millions of objects, and each full collection would also visit all that has been imported.
+STARTUP = Path(__file__).parent / "startup"
+runpy.run_path(str(STARTUP / "sitecustomize.py"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
 
 SLOWEST = ("tests/tasks/", "tests/browser/", "tests/course/", "notebooks/", "tests/test_docs.py")
 

@@ -1,6 +1,8 @@
 """The `fedkit` command. Each module here adds its own subcommands, and imports lazily so that `--help` is quick."""
 
 import argparse
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -22,9 +24,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for module in (lab, checkpoints, assignments):
         module.add_commands(commands)
     options = parser.parse_args(arguments)
+    if arguments is None:
+        _collect_seldom()
     course.quiet_tensorflow()
     try:
         return options.run(options) or 0
     except (FedkitError, OSError) as error:
         print(f"fedkit: {error}", file=sys.stderr)
         return 2
+
+
+def _collect_seldom() -> None:
+    """The process is the command's own. A third of its time would go into looking for garbage in TensorFlow."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)

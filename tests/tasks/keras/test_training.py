@@ -118,10 +118,9 @@ def noisy_task():
 @pytest.mark.parametrize("protocol", [fk.Sync(fk.FedAvg(), cohort=4), fk.Async(fk.FedBuff(), concurrency=4, buffer=2)])
 def test_any_number_of_threads_gives_the_same_bits(noisy_task, protocol):
     network = fk.Network.lognormal(dropout=0.1)
-    first, *others = (trained(noisy_task, protocol, 30, network=network, threads=n) for n in (1, 2, 4))
-    for other in others:
-        assert other.trace == first.trace
-        assert [a.tobytes() for a in other.model.get_weights()] == [a.tobytes() for a in first.model.get_weights()]
+    first, other = (trained(noisy_task, protocol, 30, network=network, threads=n) for n in (1, 3))
+    assert other.trace == first.trace
+    assert [a.tobytes() for a in other.model.get_weights()] == [a.tobytes() for a in first.model.get_weights()]
 
 
 def test_a_job_gives_the_same_bits_whatever_shares_its_call():
@@ -271,7 +270,9 @@ def test_unlisted_generators_and_counters_start_afresh_in_each_job(sizes):
             return shape
 
     task = fk.KerasTask(models.classifier(Restless()), unequal_clients(*models.arrays(4), sizes), batch_size=4)
-    assert trained(task, rounds=4, threads=1).trace == trained(task, rounds=4, threads=2).trace
+    jobs = [Fit(client, task.initial, fk.Instructions()) for client in range(len(sizes))]
+    forwards, backwards = ([done.model.weights.tobytes() for done in task.train(j, 0)] for j in (jobs, jobs[::-1]))
+    assert forwards == backwards[::-1]
 
 
 COMPILATIONS = """
@@ -305,7 +306,7 @@ for kind, strategy in [(models.bag_of_words, fk.FedAvg()), (models.recurrent, fk
 
 def test_a_run_is_silent_and_compiles_once_for_all_sizes_jobs_and_rates_even_with_sparse_gradients(tmp_path):
     environment = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
-    environment["XLA_FLAGS"] = f"--xla_dump_to={tmp_path}"
+    environment["XLA_FLAGS"] = f"--xla_dump_to={tmp_path} {os.environ.get('XLA_FLAGS', '')}"
     command, root = [sys.executable, "-c", COMPILATIONS, tmp_path], Path(__file__).parents[3]
     result = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=root)
     assert (result.returncode, result.stdout.split(), result.stderr) == (0, ["1", "2", "3"], "")
