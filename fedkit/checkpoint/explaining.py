@@ -238,6 +238,8 @@ def _pass_down(verdicts: dict[int, Verdict], graph: Graph, skip: dict[int, int])
 
 def _behind_hidden_edges(live: Graph) -> set[int]:
     """The nodes that stock TensorFlow cannot reach."""
+    if not any(node.hidden for node in live.nodes):
+        return set()
     unreached, queue = set(range(1, len(live.nodes))) - {slot.node for slot in live.slots}, [live.nodes[0]]
     for node in queue:
         for name, child in node.children.items():

@@ -165,18 +165,19 @@ class Graph(Report):
         return self._route(node)
 
     def _route(self, id: int) -> str:
-        if id in self._routes:
-            return self._routes[id]
-        names, node = [], self.nodes[id]
-        while node.parent is not None and node.id not in self._routes:
-            names.append(node.edge if self.format in ("name-based", "keras") else escape(node.edge))
+        routes, unknown, node = self._routes, [], self.nodes[id]
+        while node.parent is not None and node.id not in routes:
+            unknown.append(node.edge if self.format in ("name-based", "keras") else escape(node.edge))
             node = self.nodes[node.parent]
-        names += [self._routes[node.id]] if node.parent is not None else []
-        self._routes[id] = "/".join(reversed(names))
-        return self._routes[id]
+        if unknown:
+            known = [] if node.parent is None else [routes[node.id]]
+            routes[id] = "/".join(known + unknown[::-1])
+            if len(unknown) > 1:  # Its siblings will be asked for too.
+                routes[self.nodes[id].parent] = routes[id][: -len(unknown[0]) - 1]
+        return routes.get(id, "")
 
     @cached_property
-    def _routes(self) -> dict[int, str]:
+    def _routes(self) -> dict[int | None, str]:
         """Those worked out so far."""
         return {}
 

@@ -93,9 +93,12 @@ def _children(thing: Trackable) -> dict[str, Trackable]:
 
 def _slots(objects: list[Trackable]) -> Iterator[tuple[int, int, str, tf.Variable]]:
     """A slot belongs to an optimizer and a variable together, so it is saved only if the walk reached both."""
-    variables = [(id, thing) for id, thing in enumerate(objects) if isinstance(thing, tf.Variable)]
-    for optimizer_id, optimizer in enumerate(objects):
-        for name in optimizer.get_slot_names() if hasattr(optimizer, "get_slot_names") else ():
+    optimizers = [(id, thing) for id, thing in enumerate(objects) if hasattr(thing, "get_slot_names")]
+    variables = [
+        (id, thing) for id, thing in enumerate(objects if optimizers else ()) if isinstance(thing, tf.Variable)
+    ]
+    for optimizer_id, optimizer in optimizers:
+        for name in optimizer.get_slot_names():
             for variable_id, variable in variables:
                 try:
                     slot = optimizer.get_slot(variable, name)
@@ -109,7 +112,7 @@ def _values(thing: Trackable) -> dict[str, Tensor]:
     """What an object stores, by attribute name."""
     if is_variable(thing):
         shape, dtype = thing.shape, thing.dtype
-        return {VARIABLE: Tensor(None if shape.rank is None else tuple(shape), getattr(dtype, "name", dtype))}
+        return {VARIABLE: Tensor(None if shape.rank is None else tuple(shape.as_list()), getattr(dtype, "name", dtype))}
     if isinstance(thing, tf.train.experimental.PythonState):
         return {PYTHON_STATE: Tensor((), "string")}
     return tracking.own_tensors(thing)

@@ -11,8 +11,8 @@ from fedkit.checkpoint.graph import Graph, Slot
 def match(
     saved: Graph,
     live: Graph,
-    is_late: Callable[[int, str], bool] = lambda *_: False,
-    is_barred: Callable[[Graph, int, str], bool] = lambda *_: False,
+    is_late: Callable[[int, str], bool] | None = None,
+    is_barred: Callable[[Graph, int, str], bool] | None = None,
 ) -> dict[int, int]:
     """Pair nodes that are reached from the roots by edges of the same names. Any alias is enough.
 
@@ -44,9 +44,11 @@ def match(
         parent = queue.popleft()
         live_children = live.nodes[pairs[parent]].children
         for name, child in saved.nodes[parent].children.items():
-            if name not in live_children or is_barred(saved, parent, name) or is_barred(live, pairs[parent], name):
+            if name not in live_children or child in pairs:
                 continue
-            if is_late(pairs[parent], name):
+            if is_barred and (is_barred(saved, parent, name) or is_barred(live, pairs[parent], name)):
+                continue
+            if is_late and is_late(pairs[parent], name):
                 heapq.heappush(late, (name, next(arrival), child, live_children[name]))
             else:
                 meet(child, live_children[name])
@@ -61,5 +63,5 @@ def match(
 
 def slots_in_order(saved: Graph, pairs: dict[int, int]) -> list[Slot]:
     """The saved slots, in the order that the walk met their variables."""
-    position = {node: place for place, node in enumerate(pairs)}
+    position = {node: place for place, node in enumerate(pairs if saved.slots else ())}
     return sorted(saved.slots, key=lambda slot: position.get(slot.variable, 0))

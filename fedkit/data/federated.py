@@ -182,7 +182,7 @@ class FederatedData:
         import pandas as pd
 
         clients = pd.Index(list(self.clients), name="client", tupleize_cols=False)
-        return pd.DataFrame(self._tally(self._class_numbers()), clients, self.classes)
+        return pd.DataFrame(self._tally(self._class_numbers), clients, self.classes)
 
     def skew(self, *, shuffled: bool = False) -> float:
         """How far a client's label mix is from the overall mix: 0 if all are alike, near 1 if none overlap.
@@ -190,7 +190,7 @@ class FederatedData:
         It is the total variation distance, averaged over clients by size. Small clients differ by chance
         alone: `shuffled` gives the skew of the same labels dealt at random into clients of the same sizes.
         """
-        labels = self._class_numbers()
+        labels = self._class_numbers
         counts = self._tally(derive(0, "skew").permutation(labels) if shuffled else labels)
         alike = np.outer(self.sizes, counts.sum(axis=0) / len(labels))
         return float(np.abs(counts - alike).sum() / (2 * len(labels)))
@@ -208,6 +208,7 @@ class FederatedData:
     def _labels(self) -> Arrays:
         return join([examples[1:2] for examples in self.clients.values()])[0]
 
+    @cached_property
     def _class_numbers(self) -> Indices:
         if not self.classes or (labels := class_labels(self._labels())) is None:
             raise DataError("The examples do not have one class each, so there is no label mix.")

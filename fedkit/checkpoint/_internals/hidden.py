@@ -13,6 +13,7 @@ import tensorflow as tf
 from fedkit.checkpoint._internals.adapted import adapted_children
 from fedkit.checkpoint._internals.tracking import Trackable
 
+_OWNERS = (keras.Layer, tf.Module)
 _CONTAINERS = (Mapping, list, tuple, set, frozenset, deque, keras.random.SeedGenerator)
 # Keras lists all of a layer's parts here, by position. They are searched last, since an attribute is a better name.
 _REGISTERS = ("_layers", "_trainable_variables", "_non_trainable_variables", "_seed_generators")
@@ -30,7 +31,7 @@ class Holder(Trackable):
 
 def hidden_children(owner: Trackable, tracked: dict[str, Trackable]) -> dict[str, Trackable]:
     """What a layer or module holds beyond its `tracked` children: containers, by attribute, and what it adapted."""
-    if not isinstance(owner, keras.Layer | tf.Module):
+    if not isinstance(owner, _OWNERS):
         return {}
     containers = {
         name: value

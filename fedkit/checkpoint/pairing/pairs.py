@@ -169,7 +169,11 @@ class Pairs:
     def _are_twins(self, a: Part, b: Part) -> bool:
         if [*a.roles.values()] != [*b.roles.values()] or "" in a.roles.values():
             return False
-        return [own_name(self.saved, id) for id in a.roles] == [own_name(self.live, id) for id in b.roles]
+        saved, live = self.saved, self.live
+        for old, new in zip(a.roles, b.roles, strict=True):
+            if saved.nodes[old].name != live.nodes[new].name and own_name(saved, old) != own_name(live, new):
+                return False
+        return True
 
 
 def groups[T](old: Iterable[T], new: Iterable[T], key: Callable[[T], Hashable]) -> Groups[T]:

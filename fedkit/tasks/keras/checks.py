@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from itertools import chain
 from operator import getitem
 from typing import Any
 
@@ -158,7 +159,7 @@ def _check_outputs(
             if fault := fault_of(reduce(getitem, path, examples[1])):
                 raise DataError(f"The labels of {owner} do not fit the model: {fault}.")
         if loss is not None and not overrides(model, "compute_loss"):
-            stays_in_range = partial(_gives_probabilities, model, batch[0], index)
+            stays_in_range = partial(_gives_probabilities, model, batch[0], index, outputs[index])
             _check_range(loss, outputs[index], stays_in_range)
             if data.renumbered:
                 _check_renumbered(loss, data.classes or (), outputs[index], stays_in_range)
@@ -183,18 +184,22 @@ def _check_range(loss: object, output: tf.Tensor, gives_probabilities: Callable[
             raise SettingError(f"{name} has from_logits=True, and the model's outputs are probabilities: remove one.")
 
 
-def _gives_probabilities(model: keras.Model, x: Arrays, index: int) -> bool:
-    """Whether an output stays between 0 and 1 with other weights too: the first ones may all be zero."""
-    with restored(model.trainable_weights):
-        for draw in range(_DRAWS + 1):
-            output = np.asarray(keras.tree.flatten(predict(model, x, training=False))[index], float)
-            if ((output < -1e-2) | (output > 1 + 1e-2)).any():
-                return False
-            if output.shape[-1] > 1 and np.allclose(output.sum(axis=-1), 1):  # Plainly a softmax.
-                return True
+def _gives_probabilities(model: keras.Model, x: Arrays, index: int, first: tf.Tensor) -> bool:
+    """Whether an output stays between 0 and 1 with other weights too: the `first` ones may all be zero."""
+
+    def with_other_weights(draw: int) -> tf.Tensor:
+        with restored(model.trainable_weights):
             for position, weight in enumerate(model.trainable_weights):
                 values = keras.ops.cast(fixed_values(weight, position, draw) * (-2, 8)[draw % 2], weight.dtype)
                 weight.assign(weight.constraint(values) if weight.constraint else values)
+            return keras.tree.flatten(predict(model, x, training=False))[index]
+
+    for tensor in chain([first], map(with_other_weights, range(_DRAWS))):
+        output = np.asarray(tensor, float)
+        if ((output < -1e-2) | (output > 1 + 1e-2)).any():
+            return False
+        if output.shape[-1] > 1 and np.allclose(output.sum(axis=-1), 1):  # Plainly a softmax.
+            break
     return True
 
 
@@ -233,8 +238,8 @@ def _label_rule(loss: object, output: tuple[int, ...]) -> Callable[[Vector], str
                 return (
                     f"{name} needs class numbers, found shape {shape} (for one-hot labels use categorical_crossentropy)"
                 )
-            wrong = (y < 0) | (y >= output[-1]) | (y % 1 != 0)
-            if (wrong := wrong & (y != options.get("ignore_class"))).any():
+            wrong = (y < 0) | (y >= output[-1]) | (y.dtype.kind not in "iu" and y % 1 != 0)
+            if wrong.any() and (wrong := wrong & (y != options.get("ignore_class"))).any():
                 return f"it has {output[-1]} outputs, for classes 0 to {output[-1] - 1}, found label {y[wrong][0]:g}"
         elif name != "ctc" and output not in (shape, (*shape, 1)) and shape != (*output, 1):
             hint = " (for class numbers use sparse_categorical_crossentropy)" if len(shape) < len(output) else ""

@@ -28,6 +28,11 @@ class Pool:
         sizes = list(map(len, columns[0]))
         self._spans = list(zip((np.cumsum(sizes) - sizes).tolist(), sizes, strict=True))
 
+    @property
+    def sample(self) -> Examples:
+        """A few rows to trace and try the model with."""
+        return take(self.examples, np.arange(_SAMPLE_ROWS) % count(self.examples))
+
     def span(self, position: int) -> tuple[int, int]:
         """A part's first row, and how many it has."""
         return self._spans[position]
@@ -52,7 +57,6 @@ class Pool:
 
     def _hold(self, examples: Examples) -> None:
         self.examples, self.arrays = examples, optree.tree_leaves(examples)
-        self.sample = take(examples, np.arange(_SAMPLE_ROWS) % count(examples))
 
 
 def common_dtypes(parts: Sequence[Examples], floats: np.dtype) -> list[np.dtype]:

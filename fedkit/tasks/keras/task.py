@@ -155,8 +155,8 @@ class KerasTask(Task):
         """
         if examples is None:
             return self._scores(model, self._test.examples)
-        examples = weighted_like(as_examples(examples, "the examples to evaluate on"), self._scored.sample)
-        if len(examples) > len(self._scored.sample):
+        examples = weighted_like(as_examples(examples, "the examples to evaluate on"), self._scored.examples)
+        if len(examples) > len(self._scored.examples):
             raise DataError("These examples have sample weights, and the task's data has none.")
         return self._scores(model, Pool([examples], self._dtypes).examples)
 

@@ -20,17 +20,22 @@ _CONVOLUTIONS = {
 _NORMALIZATIONS = {"FusedBatchNormV3", "FusedBatchNormGradV3"}
 
 
-def use_onednn(graph: tf.compat.v1.GraphDef) -> None:
-    """Rewrite this GraphDef's functions in place, but for those that XLA compiles."""
-    functions = {function.signature.name: function for function in graph.library.function}
+def with_onednn(graph: tf.Graph) -> tf.Graph:
+    """The same with its functions rewritten, but for those that XLA compiles."""
+    definition = graph.as_graph_def()
+    functions = {function.signature.name: function for function in definition.library.function}
     compiled = [name for name, function in functions.items() if _is_for_xla(function)]
     for name in compiled:  # The list grows meanwhile.
         compiled += (set(_callees(functions[name].node_def)) & functions.keys()).difference(compiled)
-    for name in functions.keys() - compiled:
-        for node in functions[name].node_def:
-            if _suits(node) and node.attr["T"].type == tf.float32.as_datatype_enum and _has_kernel(node.op):
-                node.op = f"_MklNative{node.op}"
-                node.attr["_kernel"].s = b"MklNameChangeOp"
+    nodes = [node for name in functions.keys() - compiled for node in functions[name].node_def if _suits(node)]
+    if not nodes:
+        return graph
+    for node in nodes:
+        node.op = f"_MklNative{node.op}"
+        node.attr["_kernel"].s = b"MklNameChangeOp"
+    with tf.Graph().as_default() as rewritten:
+        tf.import_graph_def(definition, name="")
+    return rewritten
 
 
 def is_used_everywhere() -> bool:
@@ -50,8 +55,10 @@ def _callees(nodes: Iterable[tf.compat.v1.NodeDef]) -> Iterator[str]:
 
 def _suits(node: tf.compat.v1.NodeDef) -> bool:
     if node.op in _NORMALIZATIONS:
-        return node.attr["is_training"].b and node.attr["data_format"].s == b"NHWC"
-    return node.op in _CONVOLUTIONS and node.attr["padding"].s != b"EXPLICIT"
+        is_plain = node.attr["is_training"].b and node.attr["data_format"].s == b"NHWC"
+    else:
+        is_plain = node.op in _CONVOLUTIONS and node.attr["padding"].s != b"EXPLICIT"
+    return is_plain and node.attr["T"].type == tf.float32.as_datatype_enum and _has_kernel(node.op)
 
 
 @cache

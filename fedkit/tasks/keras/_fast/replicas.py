@@ -15,7 +15,7 @@ from tensorflow.core.protobuf import config_pb2
 from fedkit._runtime import heap, machine
 from fedkit.jobs import Vector
 from fedkit.tasks.keras._fast.graphs import Traced
-from fedkit.tasks.keras._fast.onednn import use_onednn
+from fedkit.tasks.keras._fast.onednn import with_onednn
 from fedkit.tasks.keras._fast.tracing import EXECUTOR, graph_of
 from fedkit.tasks.keras._fast.twin import Twin
 
@@ -54,9 +54,10 @@ class Replicas:
                 if id(tensor) in variables:
                     first = tf.compat.v1.placeholder(variables[id(tensor)].dtype, np.shape(value))
                     self._first_values[first.name] = value
-                    own = tf.Variable(first)
-                    self._initializers.append(own.initializer.name)
-                    stand_ins.append(own.handle)
+                    # A tf.Variable would take several times as long to make.
+                    own = tf.raw_ops.VarHandleOp(dtype=first.dtype, shape=first.shape, shared_name=first.op.name)
+                    self._initializers.append(tf.raw_ops.AssignVariableOp(resource=own, value=first).name)
+                    stand_ins.append(own)
                 else:
                     stand_ins.append(tf.constant(value))
             traced.set_external_captures(stand_ins)
@@ -64,9 +65,7 @@ class Replicas:
             # A callable may not fetch one tensor twice.
             outputs = [tf.identity(output) for output in traced(*inputs)]
         self._options = config_pb2.CallableOptions(feed=[t.name for t in inputs], fetch=[t.name for t in outputs])
-        use_onednn(definition := graph.as_graph_def())
-        with tf.Graph().as_default() as self._graph:
-            tf.import_graph_def(definition, name="")
+        self._graph = with_onednn(graph)
         self._dtypes = [spec.dtype.as_numpy_dtype for spec in specs]
         self._idle: list[Program] = []
         self._room_to_compile = threading.Semaphore(max(1, machine.free_memory() // _BYTES_TO_COMPILE))
