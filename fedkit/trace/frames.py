@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -148,7 +148,7 @@ class Trace(Record):
         import pandas as pd
 
         ids = self.clients["client"].array
-        columns = {name: rows[name].copy() for name in rows.dtype.names or ()}
+        columns: dict[str, Any] = {name: rows[name].copy() for name in rows.dtype.names or ()}
         clients, outcomes, peers = columns["client"], columns["outcome"], columns.pop("peer")
         into, applied = columns["version"] + columns["staleness"] + 1, outcomes == OUTCOMES.index("applied")
         columns |= {

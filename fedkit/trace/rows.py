@@ -38,12 +38,13 @@ def packed(columns: Mapping[str, np.ndarray]) -> NDArray[np.void]:
 
 def widened(rows: NDArray[np.void], columns: np.dtype, spare: int = 0) -> NDArray[np.void]:
     """A copy of `rows` with these `columns`, and some `spare` rows after them. What they lack is NaN."""
-    copy, lacking = np.zeros(len(rows) + spare, columns), list(columns.names or ())
-    if rows.dtype.descr == columns.descr[: len(rows.dtype)]:  # Whole rows are copied far faster than columns.
-        start = np.ndarray(len(rows), f"V{rows.itemsize}", copy, strides=copy.strides)
-        start[:], lacking = rows.view(start.dtype), lacking[len(rows.dtype) :]
-    for name in lacking:
-        copy[name][: len(rows)] = rows[name] if name in (rows.dtype.names or ()) else np.nan
+    copy, given = np.zeros(len(rows) + spare, columns), rows.dtype.names or ()
+    left = columns.names or ()
+    if rows.dtype.descr == columns.descr[: len(given)]:  # Whole rows are copied far faster than columns.
+        beginnings = np.ndarray(len(rows), f"V{rows.itemsize}", copy, strides=copy.strides)
+        beginnings[:], left = rows.view(beginnings.dtype), left[len(given) :]
+    for name in left:
+        copy[name][: len(rows)] = rows[name] if name in given else np.nan
     return copy
 
 

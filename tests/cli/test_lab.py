@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import closing
 from urllib.request import urlopen
 
@@ -63,8 +64,10 @@ def test_any_name_can_be_printed_into_a_pipe_with_the_code_page_of_windows(tmp_p
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    """`fedkit lab`, with its environment not activated."""
+    """`fedkit lab`, with its environment not activated, and with one lesson there already."""
     folder = tmp_path_factory.mktemp("course")
+    (folder / "my lessons").mkdir()
+    shutil.copy(lessons()[1], folder / "my lessons")
     others = [entry for entry in os.get_exec_path() if not shutil.which("tensorboard", path=entry)]
     command = ["fedkit", "lab", "my lessons", "--root", "."]
     with jupyter_server(command, folder, PATH=os.pathsep.join(others), TMPDIR=str(folder)) as started:
@@ -84,6 +87,19 @@ def test_it_opens_on_the_start_page(server):
     port, token = server
     with urlopen(f"http://127.0.0.1:{port}/?token={token}") as reply:
         assert "/lab/tree/my%20lessons/00_start_here.ipynb" in reply.url
+
+
+def test_the_server_trusts_a_lesson_that_came_with_a_course(server):
+    (port, token), deadline = server, time.monotonic() + PATIENCE_SECONDS
+
+    def is_trusted():
+        with urlopen(f"http://127.0.0.1:{port}/api/contents/my%20lessons/{lessons()[1].name}?token={token}") as reply:
+            cells = json.load(reply)["content"]["cells"]
+        return {cell["metadata"]["trusted"] for cell in cells if cell["cell_type"] == "code"} == {True}
+
+    while not is_trusted():
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
 
 
 def test_a_notebook_finds_tensorboard_and_is_quiet(server):

@@ -51,6 +51,23 @@ def test_clients_keep_types_that_differ():
     assert data.clients[0][0].dtype.kind == "i"
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kind", [np.float32, ">i8", "U5", object])
+def test_dealing_and_holding_out_keep_each_row_whole_and_once(seed, kind):
+    ids = np.random.default_rng(seed).permutation(300)
+    x = {"pair": np.c_[ids, -ids].T.copy().T, "name": ids.astype(kind)}
+    dealt = fk.data.partition((x, ids % 3, ids / 2), fk.data.Dirichlet(0.1), 40, seed)
+    data = dealt.hold_out(0.3, seed)
+    for x, y, weights in [*data.clients.values(), *data.held_out.values(), data.test]:
+        own = x["pair"][:, 0]
+        assert np.array_equal(np.c_[-x["pair"][:, 1], x["name"].astype(int), 2 * weights], np.c_[own, own, own])
+        assert np.array_equal(y, own % 3)
+    for client, (x, *_) in dealt.clients.items():
+        sides = [side[client][0]["pair"][:, 0] for side in (data.clients, data.held_out) if client in side]
+        assert sorted(np.concatenate(sides)) == sorted(x["pair"][:, 0])
+    assert sorted([*data.pooled()[0]["pair"][:, 0], *data.test[0]["pair"][:, 0]]) == list(range(300))
+
+
 def test_a_tables_held_out_rows_keep_no_second_copy_of_the_others_alive():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"who": rng.integers(5, size=500), "x": rng.normal(size=500), "y": rng.integers(2, size=500)})
