@@ -180,6 +180,7 @@ def _started(variables: Mapping[str, str], limits: Limits) -> Iterator[_Kernel]:
             kernel.client.start_channels(iopub=False, stdin=False, hb=False, control=False)
             if failure := kernel.run(_DISCARD_OUTPUT, replace(limits, seconds=_START_SECONDS)):
                 raise AssignmentError(f"No submission can be run: an empty kernel {failure.message}.")
+            kernel.used.seconds = 0  # Starting Python is not the student's doing.
             yield kernel
         finally:
             kernel.used.kill_children()  # Windows has no process group that would take them along.

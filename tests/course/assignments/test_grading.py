@@ -161,10 +161,16 @@ def test_a_loop_a_sleep_and_a_crash_are_each_stopped(system):
 
 
 def test_the_notebook_as_a_whole_has_a_limit(monkeypatch):
-    monkeypatch.setattr(kernel, "CELLS_IN_A_NOTEBOOK_LIMIT", 8)
-    failures = run_cells(["import time; time.sleep(99)"] * 9, (), {}, Limits(seconds=0.5))
+    monkeypatch.setattr(kernel, "CELLS_IN_A_NOTEBOOK_LIMIT", 2)
+    failures = run_cells(["import time; time.sleep(99)"] * 3, (), {}, Limits(seconds=0.5))
     assert "more than 0.5 seconds" in failures[0].message
     assert "used up its time" in failures[-1].message
+
+
+def test_a_slow_start_of_the_kernel_is_not_charged_to_the_student(monkeypatch):
+    monkeypatch.setattr(kernel, "CELLS_IN_A_NOTEBOOK_LIMIT", 1)
+    monkeypatch.setattr(kernel, "_DISCARD_OUTPUT", "import time; time.sleep(3)")
+    assert run_cells(["fine = 1"], (), {}, Limits(seconds=2)) == [None]
 
 
 def test_a_flood_of_output_takes_no_memory():
