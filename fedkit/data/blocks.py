@@ -30,12 +30,15 @@ def joined(parts: Sequence[Examples]) -> Examples:
     return optree.tree_structure(parts[0]).unflatten(blocks)
 
 
-def dealt(examples: Examples, rows: Indices, sizes: Iterable[int]) -> list[Examples]:
-    """The examples at `rows`, as parts of these sizes that are pieces of one block for each array."""
-    arrays, structure = optree.tree_flatten(examples)
-    spans = _spans(sizes)
-    columns = ([block[span] for span in spans] for block in (_block_of_rows(array, rows) for array in arrays))
-    return list(map(structure.unflatten, zip(*columns, strict=True)))
+def gathered(examples: Examples, rows: Indices) -> Examples:
+    """The examples at `rows`, as one block for each of their arrays."""
+    return optree.tree_map(lambda array: _block_of_rows(array, rows), examples)
+
+
+def cut(examples: Examples, sizes: Iterable[int]) -> list[Examples]:
+    """Parts of these sizes, from the first row on. Nothing is copied."""
+    (arrays, structure), spans = optree.tree_flatten(examples), _spans(sizes)
+    return list(map(structure.unflatten, zip(*([array[span] for span in spans] for array in arrays), strict=True)))
 
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -12,7 +12,7 @@ import optree
 from numpy.typing import NDArray
 
 from fedkit._html import render_for_notebook
-from fedkit.data.blocks import dealt, in_blocks, joined
+from fedkit.data.blocks import cut, gathered, in_blocks, joined
 from fedkit.data.examples import (
     Arrays,
     Examples,
@@ -128,7 +128,9 @@ class FederatedData:
         owners, everyone = np.repeat(np.arange(len(self)), self.sizes), joined(list(self.clients.values()))
         held = held_out_mask(owners, test_fraction, seed)
         train, held_out = (
-            shares(everyone, np.flatnonzero(mask), self.clients, np.bincount(owners[mask], minlength=len(self)))
+            shares(
+                gathered(everyone, np.flatnonzero(mask)), self.clients, np.bincount(owners[mask], minlength=len(self))
+            )
             for mask in (~held, held)
         )
         return FederatedData(train, self.test, held_out=held_out, preparation=self.preparation)
@@ -240,9 +242,9 @@ class FederatedData:
         return render_for_notebook("data/summary.html", data=self, has_mix=has_mix, median=median, count=count)
 
 
-def shares(examples: Examples, rows: Indices, clients: Iterable[ClientId], sizes: Indices) -> dict[ClientId, Examples]:
-    """The first of these `rows` go to the first client, and so on. A client that gets none is left out."""
-    return dict(zip(compress(clients, sizes), dealt(examples, rows, sizes[sizes > 0].tolist()), strict=True))
+def shares(examples: Examples, clients: Iterable[ClientId], sizes: Indices) -> dict[ClientId, Examples]:
+    """The first rows go to the first client, and so on. A client that gets none is left out."""
+    return dict(zip(compress(clients, sizes), cut(examples, sizes[sizes > 0].tolist()), strict=True))
 
 
 def held_out_mask(owners: Indices, test_fraction: float, seed: int) -> Mask:

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedkit._runtime import machine
+from fedkit.data.blocks import gathered
 from fedkit.data.cells import Cells
 from fedkit.data.columns import ID_NAME, Column, Features, Relabel, encode_feature, encode_label
-from fedkit.data.examples import Arrays, Indices, Mask, take
+from fedkit.data.examples import Arrays, Indices, Mask
 from fedkit.data.federated import ColumnNote, FederatedData, Preparation, held_out_mask, shares
 from fedkit.data.names import plain, several
 from fedkit.data.schemes import Scheme, deal
@@ -176,10 +177,7 @@ def _divide(x: Arrays, y: Arrays, owners: Cells, held: Mask, record: Preparation
     groups = np.where(owners.codes < 0, 2 * len(ids), owners.codes + len(ids) * held)
     order = np.argsort(groups.astype(np.min_scalar_type(2 * len(ids))), kind="stable")
     sizes = np.bincount(groups, minlength=2 * len(ids) + 1)[:-1].reshape(2, -1)
-    examples, (train, test) = (np.ascontiguousarray(x), y), np.split(order, [sizes[0].sum()])
-    owned = test[: sizes[1].sum()]
-    held_out, test_set = (
-        shares(examples, owned, ids, sizes[1]),
-        None if len(owned) == len(test) else take(examples, test),
-    )
-    return FederatedData(shares(examples, train, ids, sizes[0]), test_set, held_out=held_out, preparation=record)
+    examples = np.ascontiguousarray(x), y
+    train, test = (gathered(examples, rows) for rows in np.split(order, [sizes[0].sum()]))
+    test_set, held_out = test if held.any() else None, shares(test, ids, sizes[1])
+    return FederatedData(shares(train, ids, sizes[0]), test_set, held_out=held_out, preparation=record)

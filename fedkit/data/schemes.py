@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedkit.data.blocks import dealt
+from fedkit.data.blocks import cut, gathered
 from fedkit.data.examples import Arrays, Dataset, Examples, Indices, as_examples, class_labels, count
 from fedkit.data.federated import FederatedData
 from fedkit.errors import DataError, SettingError, check_count, check_number
@@ -122,7 +122,7 @@ def partition(
         dataset = Dataset(dataset)
     train = as_examples(dataset.train, "the data set")
     order, owners = deal(train[1], scheme, clients, seed)
-    shares = dealt(train, order[_sorting(owners, clients)], np.bincount(owners, minlength=clients).tolist())
+    shares = cut(gathered(train, order[_sorting(owners, clients)]), np.bincount(owners, minlength=clients).tolist())
     return FederatedData(shares, dataset.test, preparation=preparation)
 
 
