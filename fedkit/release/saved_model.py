@@ -33,7 +33,7 @@ class SavedModelFileReleaseManager(FileReleaseManager[str]):
     `tf.saved_model.load`, and `model.keras` in it is for `keras.models.load_model`.
 
     The nest is in `fedkit_value.json` and its arrays in `array_<n>.npy`. Further releases under the same key go to
-    `part_<n>/`. By `fedkit_token` a logged run knows its own release. `get_value` loads in Keras's safe mode, which
+    `part_<n>/`. A logged run adds `fedkit_token`, to know its own by. `get_value` loads in Keras's safe mode, which
     refuses `Lambda` layers.
     """
 
