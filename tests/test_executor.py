@@ -7,6 +7,7 @@ import random
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 
 import distributed
@@ -178,9 +179,10 @@ def dying_once(marker):
 
     class Dying(Keeping):
         def local(self, device, weights, own):
-            if device.round == 3 and os.getpid() != home and not marker.exists():
-                marker.touch()
-                psutil.Process().kill()
+            if device.round == 3 and os.getpid() != home:
+                with suppress(FileExistsError):  # Of two workers that come here together, only one makes it.
+                    marker.touch(exist_ok=False)
+                    psutil.Process().kill()
             return super().local(device, weights, own)
 
     return fk.Async(Dying(), 5, buffer=3)
