@@ -74,6 +74,11 @@ def take(examples: Examples, rows: slice | Indices | Mask) -> Examples:
     return optree.tree_map(lambda array: array[rows], examples)
 
 
+def in_order_of(groups: Indices, highest: int) -> Indices:
+    """The positions that hold 0, then those that hold 1, and so on. NumPy sorts small types of number far faster."""
+    return np.argsort(groups.astype(np.min_scalar_type(highest)), kind="stable")
+
+
 def join(parts: Sequence[Examples]) -> Examples:
     """The examples of all `parts`, one after another."""
     return optree.tree_structure(parts[0]).unflatten(map(np.concatenate, columns_of(parts)))

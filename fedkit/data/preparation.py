@@ -10,7 +10,7 @@ from fedkit._runtime import machine
 from fedkit.data.blocks import gathered
 from fedkit.data.cells import Cells
 from fedkit.data.columns import ID_NAME, Column, Features, Relabel, encode_feature, encode_label
-from fedkit.data.examples import Arrays, Indices, Mask
+from fedkit.data.examples import Arrays, Indices, Mask, in_order_of
 from fedkit.data.federated import ColumnNote, FederatedData, Preparation, held_out_mask, shares
 from fedkit.data.names import plain, several
 from fedkit.data.schemes import Scheme, deal
@@ -175,7 +175,7 @@ def _divide(x: Arrays, y: Arrays, owners: Cells, held: Mask, record: Preparation
     """Sort the rows once, so that each client's share is a slice. Test rows that no client owns come last."""
     ids = owners.values
     groups = np.where(owners.codes < 0, 2 * len(ids), owners.codes + len(ids) * held)
-    order = np.argsort(groups.astype(np.min_scalar_type(2 * len(ids))), kind="stable")
+    order = in_order_of(groups, 2 * len(ids))
     sizes = np.bincount(groups, minlength=2 * len(ids) + 1)[:-1].reshape(2, -1)
     examples = np.ascontiguousarray(x), y
     train, test = (gathered(examples, rows) for rows in np.split(order, [sizes[0].sum()]))

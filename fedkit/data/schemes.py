@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedkit.data.blocks import cut, gathered
-from fedkit.data.examples import Arrays, Dataset, Examples, Indices, as_examples, class_labels, count
+from fedkit.data.examples import Arrays, Dataset, Examples, Indices, as_examples, class_labels, count, in_order_of
 from fedkit.data.federated import FederatedData
 from fedkit.errors import DataError, SettingError, check_count, check_number
 from fedkit.randomness import derive
@@ -122,7 +122,7 @@ def partition(
         dataset = Dataset(dataset)
     train = as_examples(dataset.train, "the data set")
     order, owners = deal(train[1], scheme, clients, seed)
-    shares = cut(gathered(train, order[_sorting(owners, clients)]), np.bincount(owners, minlength=clients).tolist())
+    shares = cut(gathered(train, order[in_order_of(owners, clients)]), np.bincount(owners, minlength=clients).tolist())
     return FederatedData(shares, dataset.test, preparation=preparation)
 
 
@@ -151,12 +151,7 @@ def _classes(y: Arrays, scheme: Scheme) -> Indices:
 
 def _grouped(groups: Indices, how_many: int) -> list[Indices]:
     """The positions that hold 0, those that hold 1, and so on."""
-    return np.split(_sorting(groups, how_many), np.cumsum(np.bincount(groups, minlength=how_many))[:-1])
-
-
-def _sorting(groups: Indices, how_many: int) -> Indices:
-    """The same, one after another. NumPy sorts small types of number far faster."""
-    return np.argsort(groups.astype(np.min_scalar_type(how_many)), kind="stable")
+    return np.split(in_order_of(groups, how_many), np.cumsum(np.bincount(groups, minlength=how_many))[:-1])
 
 
 def _none_empty(owners: Indices, clients: int, rng: np.random.Generator) -> Indices:
